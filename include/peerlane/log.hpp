@@ -1,0 +1,18 @@
+#pragma once
+
+#include <functional>
+#include <string_view>
+
+#include "peerlane/export.hpp"
+
+namespace peerlane {
+
+enum class LogLevel { debug, info, warning, error };
+
+using LogHandler = std::function<void(LogLevel, std::string_view message)>;
+
+/// Sends the log to `handler` instead of standard error; an empty handler undoes that. It is called on any
+/// thread, and must not block or call peerlane. `PEERLANE_LOG` sets the lowest level (default: warning).
+PEERLANE_API void set_log_handler(LogHandler handler);
+
+}  // namespace peerlane

@@ -1,0 +1,71 @@
+// The entry points of the GPU copy. They are compiled to a fat binary, which the library embeds.
+
+#include "copier/kernel_body.hpp"
+
+namespace peerlane::copier::kernel {
+namespace {
+
+struct DeviceWarp {
+  static constexpr unsigned all_lanes = 0xffffffff;
+
+  // The data passes once, so it is marked as streaming and spares the neighbours' cache lines.
+  template <class T>
+  __device__ T load(Word address) const {
+    if constexpr (sizeof(T) == sizeof(uint4)) {
+      const uint4 value = __ldcs(reinterpret_cast<const uint4*>(address));
+      return {{value.x, value.y, value.z, value.w}};
+    } else {
+      return __ldcs(reinterpret_cast<const T*>(address));
+    }
+  }
+
+  template <class T>
+  __device__ void store(Word address, const T& value) const {
+    if constexpr (sizeof(T) == sizeof(uint4)) {
+      __stcs(reinterpret_cast<uint4*>(address), {value.words[0], value.words[1], value.words[2], value.words[3]});
+    } else {
+      __stcs(reinterpret_cast<T*>(address), value);
+    }
+  }
+
+  __device__ const Word* program(Word address) const { return reinterpret_cast<const Word*>(address); }
+
+  template <class Body>
+  __device__ void each_lane(Body&& body) const {
+    body(threadIdx.x % warp_lanes);
+    __syncwarp();
+  }
+
+  template <class Body>
+  __device__ unsigned or_of_lanes(Body&& body) const {
+    unsigned bits = body(threadIdx.x % warp_lanes);
+    __syncwarp();
+#if __CUDA_ARCH__ >= 800
+    return __reduce_or_sync(all_lanes, bits);
+#else
+    for (unsigned distance = warp_lanes / 2; distance > 0; distance /= 2) {
+      bits |= __shfl_xor_sync(all_lanes, bits, distance);
+    }
+    return bits;
+#endif
+  }
+};
+
+__device__ __forceinline__ void run(const Job& job, const Word* words) {
+  __shared__ Pieces pieces[max_block_threads / warp_lanes];
+  const unsigned warps = blockDim.x / warp_lanes;
+  const unsigned index = threadIdx.x / warp_lanes;
+  DeviceWarp warp;
+  copy_tiles(warp, pieces[index], job, words, Word{blockIdx.x} * warps + index, Word{gridDim.x} * warps);
+}
+
+}  // namespace
+
+#define PEERLANE_ENTRY_POINT(size)                                    \
+  extern "C" __global__ void __launch_bounds__(max_block_threads)     \
+      peerlane_copy_##size(const __grid_constant__ Launch<size> launch) { \
+    run(launch.job, launch.words);                                    \
+  }
+PEERLANE_KERNEL_SIZES(PEERLANE_ENTRY_POINT)
+
+}  // namespace peerlane::copier::kernel

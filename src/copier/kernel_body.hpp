@@ -1,0 +1,192 @@
+#pragma once
+
+// The GPU copy, written so that it also compiles for the host, where the tests' simulated driver runs it.
+//
+// Both sides number their bytes alike, and a side is a function from such a position to an address. A warp
+// takes 32 neighbouring pieces at a time. First each lane locates one piece, which spreads the divisions
+// and table lookups; then all lanes move the pieces together, with the widest access that is aligned.
+
+#include <cstdint>
+
+#ifdef __CUDACC__
+#define PEERLANE_KERNEL __host__ __device__ __forceinline__
+#define PEERLANE_UNROLL _Pragma("unroll")
+#else
+#define PEERLANE_KERNEL inline
+#define PEERLANE_UNROLL
+#endif
+
+// Plain arrays, since std::array is not available in device code.
+// NOLINTBEGIN(modernize-avoid-c-arrays)
+namespace peerlane::copier::kernel {
+
+using Word = std::uint64_t;
+
+constexpr unsigned warp_lanes = 32;
+constexpr unsigned max_block_threads = 1024;
+constexpr unsigned max_piece_shift = 8;
+constexpr unsigned segment_shift = 44;
+
+// A program describes one side. "at" is an index into its words, where 0 means none.
+//
+//   part count, then that many + 1 first positions, then (origin, pattern at) for each part
+//   pattern: run bytes, segment addresses at, dim count, then (extent, stride, table at), innermost first
+//
+// A part without a pattern is contiguous. With segment addresses, an offset's top bits choose among them.
+constexpr unsigned words_per_part = 2;
+constexpr unsigned words_per_pattern = 3;
+constexpr unsigned words_per_dim = 3;
+
+struct Side {
+  Word uploaded;   ///< The program's device address, or 0 if it is among the launch's own words.
+  Word inline_at;  ///< Where it begins among those.
+  Word from;       ///< The position of the first byte to copy.
+};
+
+struct Job {
+  Side dst;
+  Side src;
+  Word bytes;
+  Word piece_shift;
+};
+
+/// The one argument of the kernel "peerlane_copy_<Words>". Programs travel in it when they fit.
+template <unsigned Words>
+struct Launch {
+  Job job;
+  Word words[Words];
+};
+
+/// A launch costs more the larger its argument is, so there are several sizes.
+#define PEERLANE_KERNEL_SIZES(X) X(160) X(496) X(1280) X(4080)
+
+/// A warp's pieces, in shared memory.
+struct Pieces {
+  Word dst[warp_lanes];
+  Word src[warp_lanes];
+  unsigned bytes[warp_lanes];
+  unsigned done[warp_lanes];
+};
+
+struct Place {
+  Word address;
+  Word contiguous;
+};
+
+struct alignas(16) Bytes16 {
+  unsigned words[4];
+};
+
+PEERLANE_KERNEL Word smaller(Word a, Word b) { return a < b ? a : b; }
+
+/// Divides `value` in place and returns the remainder. Narrow division is several times as fast.
+PEERLANE_KERNEL Word divide(Word& value, Word by) {
+  const Word whole = value;
+  value = ((whole | by) >> 32) == 0 ? static_cast<unsigned>(whole) / static_cast<unsigned>(by) : whole / by;
+  return whole - value * by;
+}
+
+PEERLANE_KERNEL Place locate(const Word* program, Word position) {
+  const auto parts = static_cast<unsigned>(program[0]);
+  const Word* starts = program + 1;
+  unsigned index = 0;
+  for (unsigned end = parts; end - index > 1;) {
+    const unsigned middle = (index + end) / 2;
+    (starts[middle] <= position ? index : end) = middle;
+  }
+  const Word* part = starts + parts + 1 + Word{words_per_part} * index;
+  Word rest = position - starts[index];
+  if (part[1] == 0) return {part[0] + rest, starts[index + 1] - position};
+
+  const Word* pattern = program + part[1];
+  const Word within_run = divide(rest, pattern[0]);
+  Word offset = part[0] + within_run;
+  const Word* dim = pattern + words_per_pattern;
+  for (auto left = static_cast<unsigned>(pattern[2]); left > 0; --left, dim += words_per_dim) {
+    const Word step = left == 1 ? rest : divide(rest, dim[0]);
+    offset += dim[2] != 0 ? program[dim[2] + step] : step * dim[1];
+  }
+  if (pattern[1] != 0) {
+    offset = program[pattern[1] + (offset >> segment_shift)] + (offset & ((Word{1} << segment_shift) - 1));
+  }
+  return {offset, pattern[0] - within_run};
+}
+
+/// One lane's share of moving all the warp's pieces, `Unit` by `Unit`, with several loads in flight.
+template <class Unit, unsigned UnitShift, class Warp>
+PEERLANE_KERNEL void move_units(Warp& warp, const Pieces& pieces, unsigned piece_shift, unsigned lane) {
+  constexpr unsigned in_flight = 8;
+  const unsigned shift = piece_shift > UnitShift ? piece_shift - UnitShift : 0;
+  const unsigned slots = warp_lanes << shift;
+  const auto for_each_slot = [&](unsigned first, auto&& access) {
+    PEERLANE_UNROLL
+    for (unsigned i = 0; i < in_flight; ++i) {
+      const unsigned slot = first + i * warp_lanes;
+      const unsigned piece = slot >> shift;
+      const unsigned offset = (slot - (piece << shift)) << UnitShift;
+      if (slot < slots && offset + sizeof(Unit) <= pieces.bytes[piece]) access(i, piece, offset);
+    }
+  };
+  for (unsigned first = lane; first < slots; first += in_flight * warp_lanes) {
+    Unit held[in_flight] = {};
+    for_each_slot(first, [&](unsigned i, unsigned piece, unsigned offset) {
+      held[i] = warp.template load<Unit>(pieces.src[piece] + offset);
+    });
+    for_each_slot(first, [&](unsigned i, unsigned piece, unsigned offset) {
+      warp.store(pieces.dst[piece] + offset, held[i]);
+    });
+  }
+  for (unsigned offset = pieces.bytes[lane] >> UnitShift << UnitShift; offset < pieces.bytes[lane]; ++offset) {
+    warp.store(pieces.dst[lane] + offset, warp.template load<std::uint8_t>(pieces.src[lane] + offset));
+  }
+}
+
+/// Copies the tiles `first_tile`, `first_tile + tile_step` and so on. `Warp` supplies:
+///
+///   load<T>(address), store(address, value)    memory as the GPU sees it
+///   program(address)                           an uploaded program, as `const Word*`
+///   each_lane(f)                               f(lane) on all 32 lanes, then a barrier
+///   or_of_lanes(f)                             the same, giving the bitwise or of the results
+template <class Warp>
+PEERLANE_KERNEL void copy_tiles(Warp& warp, Pieces& pieces, const Job& job, const Word* words, Word first_tile,
+                                Word tile_step) {
+  constexpr unsigned unfinished = 16;  // A flag, above the four low bits of the addresses.
+  const Word* dst_program = job.dst.uploaded != 0 ? warp.program(job.dst.uploaded) : words + job.dst.inline_at;
+  const Word* src_program = job.src.uploaded != 0 ? warp.program(job.src.uploaded) : words + job.src.inline_at;
+  const auto piece_shift = static_cast<unsigned>(job.piece_shift);
+
+  for (Word tile = first_tile; (tile * warp_lanes << piece_shift) < job.bytes; tile += tile_step) {
+    // A piece that straddles the end of a run takes further rounds.
+    for (unsigned round = 0, flags = unfinished; (flags & unfinished) != 0; ++round) {
+      flags = warp.or_of_lanes([&](unsigned lane) -> unsigned {
+        const Word begin = (tile * warp_lanes + lane) << piece_shift;
+        const Word end = smaller(begin + (Word{1} << piece_shift), job.bytes);
+        const Word position = begin + (round == 0 ? 0 : pieces.done[lane]);
+        Word bytes = 0;
+        Word misalignment = 0;
+        if (position < end) {
+          const Place dst = locate(dst_program, job.dst.from + position);
+          const Place src = locate(src_program, job.src.from + position);
+          bytes = smaller(end - position, smaller(dst.contiguous, src.contiguous));
+          misalignment = (dst.address | src.address) % unfinished;
+          pieces.dst[lane] = dst.address;
+          pieces.src[lane] = src.address;
+        }
+        pieces.bytes[lane] = static_cast<unsigned>(bytes);
+        pieces.done[lane] = static_cast<unsigned>(position + bytes - begin);
+        return static_cast<unsigned>(misalignment) | (position + bytes < end ? unfinished : 0);
+      });
+      const unsigned alignment = flags | 1U << piece_shift;
+      warp.each_lane([&](unsigned lane) {
+        if (alignment % 16 == 0) return move_units<Bytes16, 4>(warp, pieces, piece_shift, lane);
+        if (alignment % 8 == 0) return move_units<std::uint64_t, 3>(warp, pieces, piece_shift, lane);
+        if (alignment % 4 == 0) return move_units<std::uint32_t, 2>(warp, pieces, piece_shift, lane);
+        if (alignment % 2 == 0) return move_units<std::uint16_t, 1>(warp, pieces, piece_shift, lane);
+        return move_units<std::uint8_t, 0>(warp, pieces, piece_shift, lane);
+      });
+    }
+  }
+}
+
+}  // namespace peerlane::copier::kernel
+// NOLINTEND(modernize-avoid-c-arrays)

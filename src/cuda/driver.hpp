@@ -1,0 +1,127 @@
+#pragma once
+
+// The part of the CUDA driver API that peerlane uses. It is declared here, and loaded at run time, so that
+// one source builds without the toolkit and one binary runs without the driver.
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+namespace peerlane::cuda {
+
+using Result = int;
+using Address = std::uint64_t;
+using AllocationHandle = std::uint64_t;
+using ContextHandle = struct OpaqueContext*;
+using StreamHandle = struct OpaqueStream*;
+using EventHandle = struct OpaqueEvent*;
+using ModuleHandle = struct OpaqueModule*;
+using FunctionHandle = struct OpaqueFunction*;
+using Uuid = std::array<std::uint8_t, 16>;
+using IpcHandle = std::array<std::uint8_t, 64>;
+
+constexpr Result success = 0;
+constexpr Result not_ready = 600;
+
+enum class PointerAttribute : int {
+  memory_type = 2,
+  device_pointer = 3,
+  buffer_id = 7,
+  is_managed = 8,
+  device_ordinal = 9,
+  is_legacy_ipc_capable = 10,
+  range_start = 11,
+  range_size = 12,
+};
+
+struct Location {
+  int type = 1;  // A device.
+  int id = 0;
+};
+
+struct AllocationProperties {
+  int type = 1;          // Pinned.
+  int handle_types = 1;  // POSIX descriptor.
+  Location location;
+  void* win32_metadata = nullptr;
+  std::array<std::uint8_t, 8> flags{};
+};
+
+struct AccessDescription {
+  Location location;
+  int flags = 3;  // Read and write.
+};
+
+// Each entry is the exported symbol, whose suffix pins the ABI, and its parameters.
+#define PEERLANE_CUDA_FUNCTIONS(X)                                                                          \
+  X(cuInit, unsigned)                                                                                       \
+  X(cuGetErrorName, Result, const char**)                                                                   \
+  X(cuDeviceGetCount, int*)                                                                                 \
+  X(cuDeviceGet, int*, int)                                                                                 \
+  X(cuDeviceGetUuid_v2, Uuid*, int)                                                                         \
+  X(cuDevicePrimaryCtxRetain, ContextHandle*, int)                                                          \
+  X(cuDevicePrimaryCtxGetState, int, unsigned*, int*)                                                       \
+  X(cuCtxPushCurrent_v2, ContextHandle)                                                                     \
+  X(cuCtxPopCurrent_v2, ContextHandle*)                                                                     \
+  X(cuThreadExchangeStreamCaptureMode, int*)                                                                \
+  X(cuPointerGetAttributes, unsigned, const PointerAttribute*, void**, Address)                             \
+  X(cuMemAlloc_v2, Address*, std::size_t)                                                                   \
+  X(cuMemFree_v2, Address)                                                                                  \
+  X(cuMemHostAlloc, void**, std::size_t, unsigned)                                                          \
+  X(cuMemFreeHost, void*)                                                                                   \
+  X(cuMemHostRegister_v2, void*, std::size_t, unsigned)                                                     \
+  X(cuMemHostUnregister, void*)                                                                             \
+  X(cuMemGetAllocationGranularity, std::size_t*, const AllocationProperties*, int)                          \
+  X(cuMemCreate, AllocationHandle*, std::size_t, const AllocationProperties*, std::uint64_t)                \
+  X(cuMemRelease, AllocationHandle)                                                                         \
+  X(cuMemAddressReserve, Address*, std::size_t, std::size_t, Address, std::uint64_t)                        \
+  X(cuMemAddressFree, Address, std::size_t)                                                                 \
+  X(cuMemMap, Address, std::size_t, std::size_t, AllocationHandle, std::uint64_t)                           \
+  X(cuMemUnmap, Address, std::size_t)                                                                       \
+  X(cuMemSetAccess, Address, std::size_t, const AccessDescription*, std::size_t)                            \
+  X(cuMemExportToShareableHandle, void*, AllocationHandle, int, std::uint64_t)                              \
+  X(cuMemImportFromShareableHandle, AllocationHandle*, void*, int)                                          \
+  X(cuIpcGetMemHandle, IpcHandle*, Address)                                                                 \
+  X(cuIpcOpenMemHandle_v2, Address*, IpcHandle, unsigned)                                                   \
+  X(cuIpcCloseMemHandle, Address)                                                                           \
+  X(cuMemcpyAsync, Address, Address, std::size_t, StreamHandle)                                             \
+  X(cuMemcpyHtoDAsync_v2, Address, const void*, std::size_t, StreamHandle)                                  \
+  X(cuMemsetD8Async, Address, unsigned char, std::size_t, StreamHandle)                                     \
+  X(cuCtxGetStreamPriorityRange, int*, int*)                                                                \
+  X(cuStreamCreateWithPriority, StreamHandle*, unsigned, int)                                               \
+  X(cuStreamDestroy_v2, StreamHandle)                                                                       \
+  X(cuStreamQuery, StreamHandle)                                                                            \
+  X(cuStreamSynchronize, StreamHandle)                                                                      \
+  X(cuStreamIsCapturing, StreamHandle, int*)                                                                \
+  X(cuStreamWaitEvent, StreamHandle, EventHandle, unsigned)                                                 \
+  X(cuStreamWriteValue64_v2, StreamHandle, Address, std::uint64_t, unsigned)                                \
+  X(cuEventCreate, EventHandle*, unsigned)                                                                  \
+  X(cuEventDestroy_v2, EventHandle)                                                                         \
+  X(cuEventRecord, EventHandle, StreamHandle)                                                               \
+  X(cuEventQuery, EventHandle)                                                                              \
+  X(cuModuleLoadData, ModuleHandle*, const void*)                                                           \
+  X(cuModuleGetFunction, FunctionHandle*, ModuleHandle, const char*)                                        \
+  X(cuFuncGetAttribute, int*, int, FunctionHandle)                                                          \
+  X(cuLaunchKernel, FunctionHandle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,   \
+    StreamHandle, void**, void**)
+
+struct Driver {
+#define PEERLANE_DECLARE(name, ...) Result (*name)(__VA_ARGS__) = nullptr;  // NOLINT(bugprone-macro-parentheses)
+  PEERLANE_CUDA_FUNCTIONS(PEERLANE_DECLARE)
+#undef PEERLANE_DECLARE
+};
+
+/// Loads and initialises the driver. Throws `Unsupported`, with the cause, if there is none.
+const Driver& driver();
+
+/// True if this process has initialised CUDA already. Loads and initialises nothing.
+bool driver_in_use();
+
+/// Such as "CUDA_ERROR_OUT_OF_MEMORY".
+std::string name_of(Result result);
+
+/// Throws `Error` saying that `doing` failed, and how.
+void check(Result result, const char* doing);
+
+}  // namespace peerlane::cuda
