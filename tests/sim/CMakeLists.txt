@@ -1,0 +1,37 @@
+# A stand-in for the CUDA driver, chosen with LD_LIBRARY_PATH=<build>/sim. It is never installed.
+
+find_package(Threads REQUIRED)
+find_package(GTest REQUIRED)
+
+add_library(peerlane_sim_cuda SHARED
+  address_space.cpp
+  gpu.cpp
+  machine.cpp
+  storage.cpp
+  stream.cpp
+  calls/copies.cpp
+  calls/devices.cpp
+  calls/errors.cpp
+  calls/ipc.cpp
+  calls/kernels.cpp
+  calls/memory.cpp
+  calls/streams.cpp
+  calls/virtual_memory.cpp)
+target_include_directories(peerlane_sim_cuda PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src)
+target_include_directories(peerlane_sim_cuda SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
+target_link_libraries(peerlane_sim_cuda PRIVATE Threads::Threads)
+# Its threads never stop, so dlclose must leave the code in place.
+target_link_options(peerlane_sim_cuda PRIVATE LINKER:-z,nodelete)
+set_target_properties(peerlane_sim_cuda PROPERTIES
+  OUTPUT_NAME cuda
+  SUFFIX .so.1
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/sim)
+# Unoptimised, the kernel's body is too slow for tests that move tens of MiB.
+set_source_files_properties(calls/kernels.cpp PROPERTIES COMPILE_OPTIONS -O2)
+
+add_executable(peerlane_sim_test declarations_test.cpp driver_test.cpp)
+target_link_libraries(peerlane_sim_test PRIVATE peerlane_sim_cuda GTest::gtest_main ${CMAKE_DL_LIBS})
+# An RPATH, unlike a RUNPATH, wins over an LD_LIBRARY_PATH that leads to the real driver.
+target_link_options(peerlane_sim_test PRIVATE LINKER:--disable-new-dtags)
+add_test(NAME simulated_driver COMMAND peerlane_sim_test)
+set_tests_properties(simulated_driver PROPERTIES TIMEOUT 300)

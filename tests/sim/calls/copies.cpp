@@ -1,0 +1,158 @@
+// The copy engine. A call waits only where the real one promises to, whatever its name suggests.
+
+#include <algorithm>
+#include <cstring>
+#include <vector>
+
+#include "machine.hpp"
+
+using namespace peerlane::sim;
+
+namespace {
+
+/// So much of a pageable source can still be on its way when the call returns.
+constexpr std::size_t staging_bytes = std::size_t{64} << 10;
+
+enum class Mode { synchronous, asynchronous };
+enum class Place { pageable, pinned, device };
+
+struct Operand {
+  Address address;
+  Place place;
+};
+
+Address address_of(const void* pointer) { return reinterpret_cast<Address>(pointer); }
+
+Operand operand(Address address, std::size_t bytes, Access access) {
+  require(address != 0);
+  if (machine().memory.find(address) == nullptr) {
+    require(!machine().memory.is_device_address(address));
+    return {address, Place::pageable};
+  }
+  const auto ranges = machine().memory.covering({address, bytes});
+  require(!ranges.empty());
+  for (const Range* range : ranges) require(range->allows(current_gpu().ordinal, access));
+  return {address, ranges.front()->on_host() ? Place::pinned : Place::device};
+}
+
+/// Calls `visit(data, offset, size)` for each stretch of the operand. Addresses are translated as the work
+/// runs, so memory that went away since the call faults.
+template <class Visit>
+void for_each_stretch(const Gpu& gpu, Operand operand, std::size_t bytes, Access access, Visit visit) {
+  if (operand.place == Place::pageable) return visit(reinterpret_cast<std::byte*>(operand.address), 0, bytes);
+  for (std::size_t offset = 0; offset < bytes;) {
+    const Address address = operand.address + offset;
+    const Window window = gpu.translate(address, 1, access);
+    const std::size_t size = std::min<std::size_t>(bytes - offset, window.end() - address);
+    visit(window.at(address), offset, size);
+    offset += size;
+  }
+}
+
+void move_bytes(const Gpu& gpu, Operand dst, Operand src, std::size_t bytes) {
+  for_each_stretch(gpu, dst, bytes, Access::write, [&](std::byte* to, std::size_t offset, std::size_t size) {
+    for_each_stretch(
+        gpu, {src.address + offset, src.place}, size, Access::read,
+        [&](const std::byte* from, std::size_t at, std::size_t part) { std::memmove(to + at, from, part); });
+  });
+}
+
+Marker enqueue_copy(Stream& stream, Operand dst, Operand src, std::size_t bytes) {
+  return stream.enqueue([&gpu = stream.gpu(), dst, src, bytes] { move_bytes(gpu, dst, src, bytes); });
+}
+
+// Returns once the source is free for reuse, which is before the last bytes have landed.
+void upload_staged(Stream& stream, Operand dst, Operand src, std::size_t bytes, Mode mode) {
+  const std::size_t head = bytes - std::min(bytes, staging_bytes);
+  if (head > 0 || mode == Mode::synchronous) wait_for({enqueue_copy(stream, dst, src, head)});
+  const auto* source = reinterpret_cast<const std::byte*>(src.address);
+  stream.enqueue([&gpu = stream.gpu(), to = Operand{dst.address + head, dst.place},
+                  staged = std::vector(source + head, source + bytes)] {
+    move_bytes(gpu, to, {address_of(staged.data()), Place::pageable}, staged.size());
+  });
+}
+
+enum class Direction { any, to_device, from_device, within_device };
+
+void copy(Address to, Address from, std::size_t bytes, Direction direction, Mode mode,
+          CUstream handle = nullptr) {
+  const auto stream = machine().stream(handle);
+  if (bytes == 0) return;
+  const Operand dst = operand(to, bytes, Access::write);
+  const Operand src = operand(from, bytes, Access::read);
+  // Pinned memory has a device address too, so it may stand on either side.
+  if (direction == Direction::to_device) require(dst.place != Place::pageable && src.place != Place::device);
+  if (direction == Direction::from_device)
+    require(dst.place != Place::device && src.place != Place::pageable);
+  if (direction == Direction::within_device)
+    require(dst.place != Place::pageable && src.place != Place::pageable);
+  ++machine().counters.engine_copies;
+
+  if (src.place == Place::pageable && dst.place == Place::device)
+    return upload_staged(*stream, dst, src, bytes, mode);
+  const Marker done = enqueue_copy(*stream, dst, src, bytes);
+  const bool pageable = dst.place == Place::pageable || src.place == Place::pageable;
+  const bool on_host = dst.place != Place::device || src.place != Place::device;
+  if (pageable || (on_host && mode == Mode::synchronous)) wait_for({done});
+}
+
+void fill(Address address, unsigned char value, std::size_t bytes, Mode mode, CUstream handle = nullptr) {
+  const auto stream = machine().stream(handle);
+  if (bytes == 0) return;
+  const Operand dst = operand(address, bytes, Access::write);
+  require(dst.place != Place::pageable);
+  const Marker done = stream->enqueue([&gpu = stream->gpu(), dst, value, bytes] {
+    for_each_stretch(
+        gpu, dst, bytes, Access::write,
+        [&](std::byte* data, std::size_t /*offset*/, std::size_t size) { std::memset(data, value, size); });
+  });
+  if (dst.place == Place::pinned && mode == Mode::synchronous) wait_for({done});
+}
+
+}  // namespace
+
+extern "C" {
+
+CUresult cuMemcpy(CUdeviceptr dst, CUdeviceptr src, std::size_t bytes) {
+  return call(__func__, Needs::context, [&] { copy(dst, src, bytes, Direction::any, Mode::synchronous); });
+}
+
+CUresult cuMemcpyHtoD_v2(CUdeviceptr dst, const void* src, std::size_t bytes) {
+  return call(__func__, Needs::context,
+              [&] { copy(dst, address_of(src), bytes, Direction::to_device, Mode::synchronous); });
+}
+
+CUresult cuMemcpyDtoH_v2(void* dst, CUdeviceptr src, std::size_t bytes) {
+  return call(__func__, Needs::context,
+              [&] { copy(address_of(dst), src, bytes, Direction::from_device, Mode::synchronous); });
+}
+
+CUresult cuMemcpyAsync(CUdeviceptr dst, CUdeviceptr src, std::size_t bytes, CUstream stream) {
+  return call(__func__, Needs::context,
+              [&] { copy(dst, src, bytes, Direction::any, Mode::asynchronous, stream); });
+}
+
+CUresult cuMemcpyHtoDAsync_v2(CUdeviceptr dst, const void* src, std::size_t bytes, CUstream stream) {
+  return call(__func__, Needs::context,
+              [&] { copy(dst, address_of(src), bytes, Direction::to_device, Mode::asynchronous, stream); });
+}
+
+CUresult cuMemcpyDtoHAsync_v2(void* dst, CUdeviceptr src, std::size_t bytes, CUstream stream) {
+  return call(__func__, Needs::context,
+              [&] { copy(address_of(dst), src, bytes, Direction::from_device, Mode::asynchronous, stream); });
+}
+
+CUresult cuMemcpyDtoDAsync_v2(CUdeviceptr dst, CUdeviceptr src, std::size_t bytes, CUstream stream) {
+  return call(__func__, Needs::context,
+              [&] { copy(dst, src, bytes, Direction::within_device, Mode::asynchronous, stream); });
+}
+
+CUresult cuMemsetD8_v2(CUdeviceptr dst, unsigned char value, std::size_t bytes) {
+  return call(__func__, Needs::context, [&] { fill(dst, value, bytes, Mode::synchronous); });
+}
+
+CUresult cuMemsetD8Async(CUdeviceptr dst, unsigned char value, std::size_t bytes, CUstream stream) {
+  return call(__func__, Needs::context, [&] { fill(dst, value, bytes, Mode::asynchronous, stream); });
+}
+
+}  // extern "C"

@@ -1,0 +1,49 @@
+#pragma once
+
+// A GPU together with its primary context, the only kind there is here. All members need the machine's
+// lock, except where noted.
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "address_space.hpp"
+#include "stream.hpp"
+
+namespace peerlane::sim {
+
+struct Gpu {
+  int ordinal = 0;
+  unsigned retains = 0;
+  CUresult fault = CUDA_SUCCESS;  ///< Sticky: once set, nothing runs any more.
+
+  std::vector<std::shared_ptr<Stream>> streams;  ///< All whose thread lives, destroyed ones too.
+  std::shared_ptr<Stream> legacy_stream;
+  std::map<std::thread::id, std::shared_ptr<Stream>> thread_streams;
+  std::mutex host_function_turn;
+
+  void retain();
+  /// The last release destroys the context's streams, events, modules and memory.
+  void release();
+
+  void require_healthy() const { require(fault == CUDA_SUCCESS, fault); }
+
+  /// The ends of all streams.
+  [[nodiscard]] Markers outstanding() const;
+
+  /// For calls that wait for every stream without being asked to. Says so if that takes long, since the
+  /// caller is then likely to be deadlocked.
+  void synchronise_implicitly(const char* call) const;
+
+  /// The memory around `address` as running work sees it. Faults unless all `bytes` are in one range that
+  /// allows the access. Takes the lock itself.
+  [[nodiscard]] Window translate(Address address, std::size_t bytes, Access access) const;
+};
+
+/// Reports a bad access by running work on stderr, and throws `result`.
+[[noreturn]] void fault_at(Address address, std::size_t bytes, const char* reason,
+                           CUresult result = CUDA_ERROR_ILLEGAL_ADDRESS);
+
+}  // namespace peerlane::sim

@@ -1,0 +1,77 @@
+#pragma once
+
+// The `Warp` of the kernel's body on the CPU: lanes take turns, and every access is checked and translated.
+
+#include <cstring>
+#include <map>
+
+#include "copier/kernel_body.hpp"
+#include "gpu.hpp"
+
+namespace peerlane::sim {
+
+/// Remembers the ranges that one launch has used for one kind of access, so that few need the lock.
+class TranslationCache {
+ public:
+  TranslationCache(const Gpu& gpu, Access access) : gpu_(gpu), access_(access) {}
+
+  template <class T>
+  std::byte* find(Address address) {
+    if (address % sizeof(T) != 0) fault_at(address, sizeof(T), "misaligned", CUDA_ERROR_MISALIGNED_ADDRESS);
+    if (!last_->contains(address, sizeof(T))) look_up(address, sizeof(T));
+    return last_->at(address);
+  }
+
+ private:
+  [[gnu::noinline]] void look_up(Address address, std::size_t bytes) {
+    last_ = &by_end_.lower_bound(address + 1)->second;
+    if (last_->contains(address, bytes)) return;
+    const Window window = gpu_.translate(address, bytes, access_);
+    last_ = &(by_end_[window.end()] = window);
+  }
+
+  const Gpu& gpu_;
+  Access access_;
+  std::map<Address, Window> by_end_{{~Address{0}, Window{}}};  // The empty window ends every search.
+  const Window* last_ = &by_end_.begin()->second;
+};
+
+class HostWarp {
+ public:
+  using Word = copier::kernel::Word;
+
+  explicit HostWarp(const Gpu& gpu) : readable_(gpu, Access::read), writable_(gpu, Access::write) {}
+
+  template <class T>
+  T load(Word address) {
+    T value;
+    std::memcpy(&value, readable_.find<T>(address), sizeof(T));
+    return value;
+  }
+
+  template <class T>
+  void store(Word address, const T& value) {
+    std::memcpy(writable_.find<T>(address), &value, sizeof(T));
+  }
+
+  /// The body reads a program through a plain pointer, so only its first word is checked.
+  const Word* program(Word address) { return reinterpret_cast<const Word*>(readable_.find<Word>(address)); }
+
+  template <class Body>
+  void each_lane(Body&& body) {
+    for (unsigned lane = 0; lane < copier::kernel::warp_lanes; ++lane) body(lane);
+  }
+
+  template <class Body>
+  unsigned or_of_lanes(Body&& body) {
+    unsigned bits = 0;
+    each_lane([&](unsigned lane) { bits |= body(lane); });
+    return bits;
+  }
+
+ private:
+  TranslationCache readable_;
+  TranslationCache writable_;
+};
+
+}  // namespace peerlane::sim

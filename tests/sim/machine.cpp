@@ -1,0 +1,129 @@
+#include "machine.hpp"
+
+#include <pthread.h>
+
+#include <atomic>
+#include <cstdlib>
+#include <sstream>
+#include <system_error>
+
+namespace peerlane::sim {
+namespace {
+
+// The result of every call once the driver is gone for good. Read before the lock, which a fork may leave
+// held.
+std::atomic<CUresult> gone = CUDA_SUCCESS;
+
+}  // namespace
+
+Machine::Machine() {
+  for (int ordinal = 0; ordinal < gpu_count; ++ordinal) gpus[ordinal].ordinal = ordinal;
+}
+
+Gpu& Machine::gpu(CUdevice device) {
+  require(device >= 0 && device < gpu_count, CUDA_ERROR_INVALID_DEVICE);
+  return gpus[device];
+}
+
+std::shared_ptr<Stream> Machine::stream(CUstream handle) {
+  if (handle == nullptr || handle == CU_STREAM_LEGACY) return current_gpu().legacy_stream;
+  if (handle == CU_STREAM_PER_THREAD) {
+    auto& own = current_gpu().thread_streams[std::this_thread::get_id()];
+    if (!own) own = Stream::start(current_gpu(), Stream::Kind::blocking);
+    return own;
+  }
+  streams[handle]->gpu().require_healthy();
+  return streams[handle];
+}
+
+void Machine::initialise() {
+  if (counters.initialised) return;
+  if (const char* calls = std::getenv("PEERLANE_SIM_FAIL")) set_failures(calls);
+  const CUresult injected = injected_failure("cuInit");
+  require(injected == CUDA_SUCCESS, injected);
+  const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
+  require(visible == nullptr || (*visible != '\0' && *visible != '-'), CUDA_ERROR_NO_DEVICE);
+
+  pthread_atfork(nullptr, nullptr, [] { gone = CUDA_ERROR_NOT_INITIALIZED; });
+  std::atexit([] { gone = CUDA_ERROR_DEINITIALIZED; });
+  counters.initialised = true;
+}
+
+void Machine::set_failures(std::string_view calls) {
+  failures.clear();
+  std::istringstream list{std::string(calls)};
+  for (std::string entry; std::getline(list, entry, ',');) {
+    const std::size_t colon = entry.find(':');
+    failures[entry.substr(0, colon)] = colon == std::string::npos
+                                           ? CUDA_ERROR_UNKNOWN
+                                           : static_cast<CUresult>(std::stoi(entry.substr(colon + 1)));
+  }
+}
+
+CUresult Machine::injected_failure(std::string_view name) {
+  const auto found = failures.find(name);
+  if (found == failures.end()) return CUDA_SUCCESS;
+  ++counters.injected_failures;
+  return found->second;
+}
+
+Machine& machine() {
+  static auto* const instance = new Machine;  // Never destroyed: streams run until the process ends.
+  return *instance;
+}
+
+ThreadState& this_thread() {
+  thread_local ThreadState state;
+  return state;
+}
+
+Gpu& current_gpu() {
+  const ThreadState& thread = this_thread();
+  require(thread.depth > 0, CUDA_ERROR_INVALID_CONTEXT);
+  Gpu& gpu = *thread.contexts[thread.depth - 1];
+  require(gpu.retains > 0, CUDA_ERROR_CONTEXT_IS_DESTROYED);
+  gpu.require_healthy();
+  return gpu;
+}
+
+CUresult call(const char* name, Needs needs, const std::function<void()>& body) {
+  if (gone != CUDA_SUCCESS) return gone;
+  if (this_thread().in_host_function) return CUDA_ERROR_NOT_PERMITTED;
+  const std::scoped_lock locked(machine().lock);
+  try {
+    if (needs != Needs::nothing) require(machine().counters.initialised, CUDA_ERROR_NOT_INITIALIZED);
+    if (needs == Needs::context) current_gpu();
+    const CUresult injected = machine().injected_failure(name);
+    if (injected == CUDA_SUCCESS) body();
+    return injected;
+  } catch (const Failure& failure) {
+    return failure.result;
+  } catch (const std::bad_alloc&) {
+    return CUDA_ERROR_OUT_OF_MEMORY;
+  } catch (const std::system_error&) {
+    return CUDA_ERROR_OPERATING_SYSTEM;
+  }
+}
+
+}  // namespace peerlane::sim
+
+using namespace peerlane::sim;
+
+void peerlane_sim_counters(Counters* counters) {
+  const std::scoped_lock locked(machine().lock);
+  const auto count = [](Origin origin) { return machine().memory.all(origin).size(); };
+  *counters = machine().counters;
+  counters->device_allocations = count(Origin::allocated) + count(Origin::pooled);
+  counters->ipc_mappings = count(Origin::opened);
+  counters->cumem_mappings = count(Origin::mapped);
+  counters->cumem_handles = machine().physicals.size();
+  counters->pinned_allocations = count(Origin::pinned);
+  counters->host_registrations = count(Origin::registered);
+  counters->streams = machine().streams.size();
+  counters->events = machine().events.size();
+}
+
+void peerlane_sim_fail(const char* calls) {
+  const std::scoped_lock locked(machine().lock);
+  machine().set_failures(calls);
+}

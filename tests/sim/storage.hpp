@@ -1,0 +1,73 @@
+#pragma once
+
+// The bytes behind an allocation, at an address that the driver's user never sees unless it is host memory.
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <utility>
+
+namespace peerlane::sim {
+
+constexpr std::size_t round_up(std::size_t value, std::size_t unit) {
+  return (value + unit - 1) / unit * unit;
+}
+
+class Descriptor {
+ public:
+  explicit Descriptor(int fd = -1) : fd_(fd) {}
+  Descriptor(Descriptor&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
+  ~Descriptor();
+
+  [[nodiscard]] int get() const { return fd_; }
+
+ private:
+  int fd_;
+};
+
+/// Tells one memfd from every other, even after its descriptor's number is reused.
+struct FileId {
+  std::uint64_t device = 0;
+  std::uint64_t inode = 0;
+
+  static FileId of(int fd);
+  bool operator==(const FileId&) const = default;
+};
+
+class Storage {
+ public:
+  /// A new memfd, whose size counts towards `gpu`'s memory while this process holds it.
+  static std::shared_ptr<Storage> on_gpu(int gpu, std::size_t size);
+  static std::shared_ptr<Storage> on_host(std::size_t size);
+  /// The storage behind a descriptor of `on_gpu`, in any process. Other descriptors are refused.
+  static std::shared_ptr<Storage> imported(int fd);
+
+  Storage(const Storage&) = delete;
+  Storage& operator=(const Storage&) = delete;
+  ~Storage();
+
+  [[nodiscard]] std::byte* data() const { return data_; }
+  [[nodiscard]] std::size_t size() const { return size_; }
+  [[nodiscard]] int fd() const { return file_.get(); }
+  [[nodiscard]] int gpu() const { return gpu_; }
+
+ private:
+  static constexpr int no_gpu = -1;
+
+  Storage(Descriptor file, std::size_t size, int gpu);
+  void scribble();
+
+  Descriptor file_;
+  std::size_t size_;
+  int gpu_;
+  std::byte* data_;
+  bool counted_ = false;
+};
+
+constexpr int gpu_count = 1;
+constexpr std::size_t gpu_memory = std::size_t{32} << 30;
+
+/// How much of `gpu_memory` this process has not allocated.
+std::size_t free_memory(int gpu);
+
+}  // namespace peerlane::sim
