@@ -1,0 +1,50 @@
+find_package(GTest REQUIRED)
+find_package(fmt REQUIRED)
+
+if(PEERLANE_FATBIN AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/sim/CMakeLists.txt)
+  add_subdirectory(sim)
+endif()
+
+# Tests of the internals.
+file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.cpp)
+if(unit_sources)
+  add_executable(peerlane_unit_tests ${unit_sources})
+  target_include_directories(peerlane_unit_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(peerlane_unit_tests PRIVATE peerlane_static fmt::fmt GTest::gtest_main)
+  add_test(NAME unit COMMAND peerlane_unit_tests)
+  set_tests_properties(unit PROPERTIES LABELS host TIMEOUT 300)
+endif()
+
+# Tests of the public API. The program is its own far process, so it can be copied to another machine.
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
+file(GLOB test_sources CONFIGURE_DEPENDS api/*.cpp conformance/*.cpp)
+add_executable(peerlane_tests ${support_sources} ${test_sources})
+target_include_directories(peerlane_tests PRIVATE .)
+target_link_libraries(peerlane_tests PRIVATE peerlane_static fmt::fmt GTest::gtest ${CMAKE_DL_LIBS})
+# Optimising the test cases takes longer than running them.
+set_source_files_properties(${test_sources} PROPERTIES COMPILE_OPTIONS -O0)
+
+function(add_filtered_test name label filter)
+  add_test(NAME ${name} COMMAND peerlane_tests --gtest_filter=${filter})
+  set_tests_properties(${name} PROPERTIES LABELS ${label} TIMEOUT 900)
+  if(label STREQUAL "sim")
+    set_tests_properties(${name} PROPERTIES ENVIRONMENT_MODIFICATION
+      "LD_LIBRARY_PATH=path_list_prepend:${PROJECT_BINARY_DIR}/sim;PEERLANE_TEST_REQUIRE_GPU=set:1")
+  endif()
+endfunction()
+
+# These use a real GPU where there is one. Cases that need a GPU have names that begin with "Gpu".
+add_filtered_test(api host "*-*Conformance.*:*LargeCopy.*:*Property.*:*RevokeRace.*:*Huge.*")
+add_filtered_test(conformance host "*Conformance.*:*LargeCopy.*")
+add_filtered_test(properties host "*Property.*")
+add_filtered_test(revoke_race host "*RevokeRace.*")
+add_filtered_test(huge huge "*Huge.*")
+set_tests_properties(huge PROPERTIES RUN_SERIAL TRUE)
+
+if(TARGET peerlane_sim_cuda)
+  add_dependencies(peerlane_tests peerlane_sim_cuda)
+  add_filtered_test(sim_api sim "Gpu*-*Conformance.*:*LargeCopy.*:*Property.*:*RevokeRace.*:*Huge.*")
+  add_filtered_test(sim_conformance sim "Gpu/Conformance.*:Gpu/*LargeCopy.*")
+  add_filtered_test(sim_properties sim "Gpu*Property.*")
+  add_filtered_test(sim_revoke_race sim "Gpu/*RevokeRace.*")
+endif()

@@ -1,0 +1,159 @@
+// Copies that take many chunks, threads and sockets. Their reference works row by row.
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+#include <numeric>
+
+#include "sim/hooks.hpp"
+#include "support/link.hpp"
+
+namespace peerlane::test {
+namespace {
+
+/// The first `length` bytes of some rows that lie `pitch` apart.
+struct Rows {
+  std::int64_t address;
+  std::int64_t pitch;
+  std::int64_t length;
+  Indices taken;
+
+  std::int64_t address_of(std::size_t row) const { return address + taken[row] * pitch; }
+  Selection selection() const {
+    const std::int64_t rows = *std::ranges::max_element(taken) + 1;
+    return tensor_at(address, {rows, pitch}).take(0, taken).shared().slice(1, 0, length);
+  }
+};
+
+/// Copies nearly a whole arena in rows of one length, both ways.
+void check_rows(Link& link, std::int64_t length, std::int64_t gap) {
+  const std::int64_t pitch = length + gap;
+  const std::int64_t rows = (link.near.arena.size() - 256) / pitch;
+  const std::int64_t count = rows - rows / 16;
+  for (const Direction direction : directions) {
+    SCOPED_TRACE(testing::Message() << direction << " of " << count << " rows of " << length << " bytes");
+    // Each copy pairs the bytes up differently, so none finds its result there already.
+    const auto turn = static_cast<std::int64_t>(direction);
+    const Rows near{64 + 48 * turn, pitch, length, scattered(count, rows, length + turn)};
+    const Rows far{128 + gap % 2, pitch, length, scattered(count, rows, length + 2)};
+    const Transfer transfer =
+        link.copy(direction, link.near.view(near.selection()), link.open(far.selection()));
+
+    const auto [dst, src] = direction == Direction::get ? std::tie(near, far) : std::tie(far, near);
+    for (std::int64_t row = 0; row < count; ++row) {
+      std::memcpy(&link.destination_model(direction)[dst.address_of(row)],
+                  &link.source_model(direction)[src.address_of(row)], length);
+    }
+    ASSERT_TRUE(succeeds(transfer));
+    EXPECT_EQ(transfer.lane(), link.wiring.lane());
+    ASSERT_TRUE(link.matches_models()) << to_string(transfer.route());
+  }
+}
+
+using LargeCopy = WiredTest;
+
+TEST_P(LargeCopy, MatchesTheReference) {
+  Link link(GetParam(), {20 * mib, 1}, {.threads = 3});
+  link.fill(1);
+  check_rows(link, 19 * mib + 5, 1);
+  check_rows(link, 32 * kib, 0);
+  check_rows(link, 496, 16);
+}
+
+INSTANTIATE_WIRED(Host, LargeCopy, host_wirings());
+INSTANTIATE_WIRED(Gpu, LargeCopy,
+                  std::vector<Wiring>{{Path::one_context, Memory::gpu, Memory::gpu},
+                                      {Path::one_context, Memory::gpu, Memory::pinned},
+                                      {Path::one_context, Memory::gpu, Memory::pageable},
+                                      {Path::cuda_ipc, Memory::gpu, Memory::gpu_allocated},
+                                      {Path::cuda_ipc, Memory::pageable, Memory::gpu},
+                                      {Path::shm, Memory::gpu, Memory::allocated},
+                                      {Path::shm, Memory::gpu, Memory::gpu},
+                                      {Path::tcp, Memory::gpu, Memory::gpu}});
+
+using OneSocketLargeCopy = WiredTest;
+
+TEST_P(OneSocketLargeCopy, CarriesMoreThan32MiB) {
+  Link link(GetParam(), {42 * mib, 1}, {.threads = 1});
+  link.fill(2);
+  check_rows(link, 4 * kib, 0);
+}
+
+INSTANTIATE_WIRED(Host, OneSocketLargeCopy, std::vector<Wiring>{{Path::shm}, {Path::tcp}});
+INSTANTIATE_WIRED(Gpu, OneSocketLargeCopy, std::vector<Wiring>{{Path::tcp, Memory::gpu, Memory::gpu}});
+
+/// Rows of a length that does not divide 2^32, alike but for their numbers.
+namespace huge {
+
+constexpr std::int64_t row_bytes = mib + 16;
+constexpr std::int64_t rows = 4100;
+constexpr std::uint8_t guard = 0xee;
+/// A guard row follows.
+constexpr ArenaSize size{(rows + 1) * row_bytes, 1};
+
+void write_rows(Site& site) {
+  Bytes row = random_bytes(row_bytes, 3);
+  for (std::int64_t number = 0; number < rows; ++number) {
+    std::memcpy(row.data(), &number, sizeof number);
+    site.arena.write(number * row_bytes, row);
+  }
+}
+
+/// The first row that does not hold the source row that `order` names, or -1.
+std::int64_t first_wrong_row(Site& site, const Indices& order) {
+  Bytes expected = random_bytes(row_bytes, 3);
+  Bytes actual(row_bytes);
+  for (std::int64_t row = 0; row < rows; ++row) {
+    std::memcpy(expected.data(), &order[row], sizeof order[row]);
+    site.arena.read(row * row_bytes, actual);
+    if (actual != expected) return row;
+  }
+  site.arena.read(rows * row_bytes, actual);
+  return actual == Bytes(row_bytes, guard) ? -1 : rows;
+}
+
+}  // namespace huge
+
+class Huge : public WiredTest {
+ protected:
+  void SetUp() override {
+    WiredTest::SetUp();
+    if (GetParam().needs_gpu() && sim::present()) GTEST_SKIP() << "too large for the simulated driver";
+    if (sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) < 3 * huge::size.bytes()) {
+      GTEST_SKIP() << "needs a machine with 12 GiB of memory";
+    }
+  }
+};
+
+TEST_P(Huge, MovesMoreThan4GiB) {
+  Link link(GetParam(), huge::size);
+  const Selection all = tensor_at(0, {huge::rows, huge::row_bytes});
+  const View near = link.near.view(all);
+  const View far = link.open(all);
+  link.far.call([](Site& site) { huge::write_rows(site); });
+
+  link.near.arena.set(huge::guard);
+  const Transfer get = link.near.context.copy(near, far);
+  get.wait();
+  EXPECT_GT(get.nbytes(), std::uint64_t{1} << 32);
+  EXPECT_EQ(get.lane(), GetParam().lane());
+  Indices order(huge::rows);
+  std::iota(order.begin(), order.end(), 0);
+  ASSERT_EQ(huge::first_wrong_row(link.near, order), -1) << "after one contiguous get";
+
+  link.far.call([](Site& site) { site.arena.set(huge::guard); });
+  order = scattered(huge::rows, huge::rows, 4);
+  link.near.context.copy(far, near.take(0, order)).wait();
+  EXPECT_EQ(
+      link.far.call([](Site& site, const Indices& from) { return huge::first_wrong_row(site, from); }, order),
+      -1)
+      << "after a put of shuffled rows";
+}
+
+INSTANTIATE_WIRED(Host, Huge,
+                  std::vector<Wiring>{{Path::shm, Memory::allocated, Memory::pageable}, {Path::tcp}});
+INSTANTIATE_WIRED(Gpu, Huge, std::vector<Wiring>{{Path::cuda_ipc, Memory::gpu, Memory::gpu}});
+
+}  // namespace
+}  // namespace peerlane::test

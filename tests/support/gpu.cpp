@@ -1,0 +1,168 @@
+#include "support/gpu.hpp"
+
+#include <dlfcn.h>
+
+#include <chrono>
+#include <condition_variable>
+#include <cstdlib>
+#include <mutex>
+#include <stdexcept>
+#include <string_view>
+
+#include "peerlane/device.hpp"
+
+namespace peerlane::test::gpu {
+namespace {
+
+void* symbol(const char* name) {
+  static void* const driver = dlopen("libcuda.so.1", RTLD_NOW);
+  return driver != nullptr ? dlsym(driver, name) : nullptr;
+}
+
+/// Arguments must have the widths of the driver's parameters. A device address is as wide as a pointer.
+template <class... Args>
+int try_call(const char* name, Args... args) {
+  auto* function = reinterpret_cast<int (*)(Args...)>(symbol(name));
+  if (function == nullptr) throw std::runtime_error(std::string("the CUDA driver lacks ") + name);
+  return function(args...);
+}
+
+template <class... Args>
+void call(const char* name, Args... args) {
+  if (const int result = try_call(name, args...); result != 0) {
+    throw std::runtime_error(std::string(name) + " failed with CUDA error " + std::to_string(result));
+  }
+}
+
+void* primary_context() {
+  static void* const context = [] {
+    int device = 0;
+    void* retained = nullptr;
+    call("cuInit", 0U);
+    call("cuDeviceGet", &device, 0);
+    call("cuDevicePrimaryCtxRetain", &retained, device);
+    return retained;
+  }();
+  return context;
+}
+
+template <class... Args>
+void call_in_context(const char* name, Args... args) {
+  struct Current {
+    Current() { call("cuCtxPushCurrent_v2", primary_context()); }
+    ~Current() { try_call("cuCtxPopCurrent_v2", &popped); }
+    void* popped = nullptr;
+  } current;
+  call(name, args...);
+}
+
+/// Owns what the driver's function `create` makes.
+template <class... Args>
+std::shared_ptr<void> owned(const char* create, const char* destroy, Args... args) {
+  void* handle = nullptr;
+  call_in_context(create, &handle, args...);
+  return {handle, [destroy](void* made) { call_in_context(destroy, made); }};
+}
+
+void* side_stream() {
+  // Never destroyed, since the driver may shut down before static objects do.
+  static const auto* const stream = new std::shared_ptr<void>(make_stream());
+  return stream->get();
+}
+
+void synchronize(void* stream) { call_in_context("cuStreamSynchronize", stream); }
+
+}  // namespace
+
+std::optional<std::string> missing() {
+  if (gpu_count() == 0) return "no GPU: there is no CUDA driver or device, or the build had no nvcc";
+  primary_context();
+  return std::nullopt;
+}
+
+bool required() {
+  const char* value = std::getenv("PEERLANE_TEST_REQUIRE_GPU");
+  return value != nullptr && std::string_view(value) == "1";
+}
+
+bool initialised() {
+  int count = 0;
+  return symbol("cuDeviceGetCount") != nullptr && try_call("cuDeviceGetCount", &count) == 0;
+}
+
+bool has_current_context() {
+  void* context = nullptr;
+  call("cuCtxGetCurrent", &context);
+  return context != nullptr;
+}
+
+std::shared_ptr<void> allocate(std::size_t size) { return owned("cuMemAlloc_v2", "cuMemFree_v2", size); }
+
+std::shared_ptr<void> allocate_from_pool(std::size_t size) {
+  void* data = nullptr;
+  call_in_context("cuMemAllocAsync", &data, size, side_stream());
+  synchronize(side_stream());
+  return {data, [](void* made) { call_in_context("cuMemFreeAsync", made, side_stream()); }};
+}
+
+std::shared_ptr<void> allocate_pinned(std::size_t size) {
+  return owned("cuMemHostAlloc", "cuMemFreeHost", size, 0U);
+}
+
+void copy(void* dst, const void* src, std::size_t size) {
+  call_in_context("cuMemcpyAsync", dst, src, size, side_stream());
+  synchronize(side_stream());
+}
+
+void set(void* dst, std::uint8_t value, std::size_t size) {
+  queue_set(side_stream(), dst, value, size);
+  synchronize(side_stream());
+}
+
+std::shared_ptr<void> make_stream() {
+  constexpr unsigned non_blocking = 1;
+  return owned("cuStreamCreate", "cuStreamDestroy_v2", non_blocking);
+}
+
+void queue_set(void* stream, void* dst, std::uint8_t value, std::size_t size) {
+  call_in_context("cuMemsetD8Async", dst, value, size, stream);
+}
+
+std::shared_ptr<void> record_event(void* stream) {
+  constexpr unsigned without_timing = 2;
+  auto event = owned("cuEventCreate", "cuEventDestroy_v2", without_timing);
+  call_in_context("cuEventRecord", event.get(), stream);
+  return event;
+}
+
+struct Hold::Gate {
+  static void wait(void* self) {
+    auto& gate = *static_cast<Gate*>(self);
+    std::unique_lock lock(gate.mutex);
+    gate.gave_way = !gate.opened.wait_for(lock, std::chrono::seconds(5), [&] { return gate.open; });
+  }
+
+  std::mutex mutex;
+  std::condition_variable opened;
+  bool open = false;
+  bool gave_way = false;
+};
+
+Hold::Hold(void* stream) : stream_(stream), gate_(std::make_unique<Gate>()) {
+  call_in_context("cuLaunchHostFunc", stream, &Gate::wait, gate_.get());
+}
+
+Hold::~Hold() {
+  release();
+  synchronize(stream_);
+  const std::scoped_lock lock(gate_->mutex);
+  EXPECT_FALSE(gate_->gave_way) << "a call blocked on the held stream";
+}
+
+void Hold::release() {
+  const std::scoped_lock lock(gate_->mutex);
+  gate_->open = true;
+  gate_->opened.notify_all();
+}
+
+}  // namespace peerlane::test::gpu

@@ -1,0 +1,99 @@
+#include "support/link.hpp"
+
+namespace peerlane::test {
+
+std::ostream& operator<<(std::ostream& out, Direction direction) {
+  return out << (direction == Direction::get ? "get" : "put");
+}
+
+Lane Wiring::lane() const {
+  if (place() == Place::this_process) return Lane::local;
+  if (path == Path::tcp) return Lane::tcp;
+  return path == Path::shm || falls_back() ? Lane::shm : Lane::cuda_ipc;
+}
+
+Options Wiring::narrow(Options options) const {
+  if (path == Path::shm || path == Path::tcp) options.lanes = {{lane()}};
+  return options;
+}
+
+std::ostream& operator<<(std::ostream& out, const Wiring& wiring) {
+  constexpr std::array paths{"one_context", "two_contexts", "cuda_ipc", "shm", "tcp"};
+  return out << paths.at(static_cast<std::size_t>(wiring.path)) << "_" << to_string(wiring.near) << "_with_"
+             << to_string(wiring.far);
+}
+
+Link::Link(Wiring wiring, ArenaSize size, const Options& options)
+    : wiring(wiring),
+      far(wiring.place(), wiring.far, wiring.narrow(options), size),
+      near(wiring.near, wiring.narrow(options), size) {}
+
+View Link::open(const Selection& selection, bool writable) {
+  if (wiring.path == Path::one_context) {
+    return apply_steps<View>(far.site().arena.register_with(near.context, selection), selection.steps);
+  }
+  return apply_steps<View>(near.context.open(far.share(selection, writable), patience),
+                           selection.after_sharing());
+}
+
+std::vector<View> Link::open_bundle(const std::vector<Selection>& selections, bool writable) {
+  std::vector<View> views;
+  if (wiring.path == Path::one_context) {
+    for (const Selection& selection : selections) views.push_back(open(selection));
+    return views;
+  }
+  const Bundle bundle = near.context.open(far.share_bundle(selections, writable), patience);
+  for (const Selection& selection : selections) {
+    views.push_back(apply_steps(bundle[std::to_string(views.size())], selection.after_sharing()));
+  }
+  return views;
+}
+
+Transfer Link::copy(Direction direction, const View& near_view, const View& far_view,
+                    const CopyOptions& options) {
+  return direction == Direction::get ? near.context.copy(near_view, far_view, options)
+                                     : near.context.copy(far_view, near_view, options);
+}
+
+void Link::fill(std::uint64_t seed) {
+  near_model = near.arena.fill(2 * seed);
+  far.fill(2 * seed + 1);
+  far_model = random_bytes(near.arena.size(), 2 * seed + 1);
+}
+
+void Link::expect_copied(Direction direction, const Selection& near_selection,
+                         const Selection& far_selection) {
+  const bool is_get = direction == Direction::get;
+  const Bytes values = reference_of(is_get ? far_selection : near_selection).gather(source_model(direction));
+  reference_of(is_get ? near_selection : far_selection).scatter(values, destination_model(direction));
+}
+
+testing::AssertionResult Link::matches_models() {
+  if (auto same = same_bytes(near.arena.read(), near_model); !same) return same << ", in near memory";
+  return same_bytes(far.read(), far_model) << ", in far memory";
+}
+
+void LinkedTest::SetUp() {
+  WiredTest::SetUp();
+  if (IsSkipped() || HasFailure()) return;
+  link_ = std::make_unique<Link>(GetParam());
+  link_->fill(1);
+}
+
+std::vector<Wiring> host_wirings() {
+  using enum Memory;
+  return {{Path::two_contexts, pageable, pageable},
+          {Path::shm, pageable, allocated},
+          {Path::shm, pageable, pageable},
+          {Path::tcp, pageable, pageable}};
+}
+
+std::vector<Wiring> gpu_wirings() {
+  return {{Path::two_contexts, Memory::gpu, Memory::gpu},
+          {Path::cuda_ipc, Memory::gpu, Memory::gpu},
+          {Path::cuda_ipc, Memory::gpu, Memory::gpu_allocated},
+          {Path::shm, Memory::gpu, Memory::gpu},
+          {Path::tcp, Memory::gpu, Memory::gpu}};
+}
+
+}  // namespace peerlane::test
