@@ -1,0 +1,38 @@
+find_package(CLI11 2.1 REQUIRED)
+find_package(fmt REQUIRED)
+find_package(nlohmann_json 3.10 REQUIRED)
+
+# The benchmark without its command line, so that tests can link it.
+add_library(peerlane_bench STATIC
+  bench/bare_sockets.cpp
+  bench/busy_work.cpp
+  bench/ceiling.cpp
+  bench/channel.cpp
+  bench/gpu.cpp
+  bench/json_report.cpp
+  bench/local_side.cpp
+  bench/machine.cpp
+  bench/measure.cpp
+  bench/memory.cpp
+  bench/pool.cpp
+  bench/remote_side.cpp
+  bench/run.cpp
+  bench/second_process.cpp
+  bench/table_report.cpp
+  bench/team.cpp
+  bench/workload.cpp
+  progress.cpp
+  units.cpp)
+target_include_directories(peerlane_bench PUBLIC . ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(peerlane_bench PUBLIC peerlane_static fmt::fmt PRIVATE nlohmann_json::nlohmann_json)
+
+add_executable(peerlane_cli main.cpp bench/command.cpp)
+target_link_libraries(peerlane_cli PRIVATE peerlane_bench CLI11::CLI11)
+set_target_properties(peerlane_cli PROPERTIES OUTPUT_NAME peerlane)
+
+if(NOT SKBUILD)
+  install(TARGETS peerlane_cli)
+endif()
+if(PEERLANE_TESTS)
+  add_subdirectory(${PROJECT_SOURCE_DIR}/tests/cli tests)
+endif()

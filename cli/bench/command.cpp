@@ -1,0 +1,102 @@
+#include <algorithm>
+#include <iostream>
+#include <memory>
+#include <string>
+
+#include "bench/run.hpp"
+#include "commands.hpp"
+
+namespace peerlane::cli {
+namespace {
+
+constexpr std::uint64_t largest_size = gib * kib;
+
+/// An option whose text `parse` turns into the value of `target`.
+template <typename Target, typename Parse>
+CLI::Option* add_parsed(CLI::App& command, const char* name, Target& target, Parse parse, const char* help) {
+  return command.add_option_function<std::string>(
+      name, [&target, parse](const std::string& text) { target = parse(text); }, help);
+}
+
+Memory parse_memory(const std::string& name) { return memory_by_name().at(name); }
+
+std::vector<Op> parse_ops(const std::string& name) {
+  if (name == "both") return {Op::get, Op::put};
+  return {name == "get" ? Op::get : Op::put};
+}
+
+std::string read_address(const std::string& text) {
+  std::string address = text;
+  if (text == "-") std::getline(std::cin, address);
+  return address;
+}
+
+CLI::Option* as_size(CLI::Option* option) {
+  option->transform(CLI::AsSizeValue(/*kb_is_1000=*/true).description(""));
+  return option->check(CLI::Range(std::uint64_t{1}, largest_size).description(""))->type_name("BYTES");
+}
+
+/// Returns the options that only the measuring process takes.
+std::vector<CLI::Option*> add_measuring_options(CLI::App& command, BenchSettings& settings) {
+  return {
+      command.add_option("workloads", settings.workloads, "Default: kv-8b kv-70b-tp8 kv-reshard")
+          ->check(CLI::IsMember(workload_names())),
+      add_parsed(command, "--device", settings.device, parse_device, "Default: a GPU if there is one")
+          ->type_name("cpu|cuda:N"),
+      add_parsed(command, "--far-device", settings.far_device, parse_device, "Default: as --device")
+          ->type_name("cpu|cuda:N"),
+      add_parsed(command, "--lane", settings.method.lane, parse_lane, "Allow only this lane")
+          ->type_name("LANE"),
+      add_parsed(command, "--memory", settings.memory, parse_memory,
+                 "Default: ordinary on a GPU, allocate on the host")
+          ->check(CLI::IsMember(memory_by_name())),
+      add_parsed(command, "--op", settings.ops, parse_ops, "Default: get")
+          ->check(CLI::IsMember({"get", "put", "both"})),
+      command
+          .add_option("--threads", settings.method.threads, "Threads for one copy, and sockets for one peer")
+          ->check(CLI::Range(1, 64)),
+      command.add_option("--repeat", settings.method.repeat, "Default: 5 to 101, as fit in half a second")
+          ->check(CLI::Range(1, 1000000)),
+      as_size(
+          command.add_option("--size", settings.sizes, "Of contiguous, such as 8,64KiB,1GiB. Default: 1GiB"))
+          ->delimiter(',')
+          ->allow_extra_args(false),
+      as_size(command.add_option("--max-memory", settings.max_memory, "Shrink workloads that need more")),
+      command.add_flag("--busy-owner", settings.busy_owner, "Keep the far device busy meanwhile"),
+      command.add_flag("--local", settings.local, "Use two contexts of this process"),
+      add_parsed(command, "--connect", settings.connect, read_address,
+                 "Join a --listen; - reads standard input")
+          ->type_name("ADDRESS")
+          ->excludes("--local"),
+      command.add_flag("--json", settings.json, "Print JSON instead of a table"),
+  };
+}
+
+}  // namespace
+
+void add_bench_command(CLI::App& app) {
+  CLI::App& command = *app.add_subcommand("bench", "Measure copies between two processes, against a ceiling");
+  const auto settings = std::make_shared<BenchSettings>();
+  const std::vector<CLI::Option*> measuring = add_measuring_options(command, *settings);
+  CLI::Option* listen =
+      command.add_option("--listen", "Be the far side, on auto (default), an interface or host:port")
+          ->expected(0, 1)
+          ->type_name("[WHERE]");
+  command.add_flag("--quiet", settings->quiet, "Show no progress");
+
+  command.callback([&command, settings, measuring, listen] {
+    if (command.count("--size") > 0 && std::ranges::count(settings->workloads, "contiguous") == 0) {
+      throw CLI::ValidationError("--size", "it applies only to the workload 'contiguous'");
+    }
+    if (listen->count() == 0) return run_bench(*settings);
+    for (const CLI::Option* option : measuring) {
+      if (option->count() > 0)
+        throw CLI::ValidationError(option->get_name(),
+                                   "give it to the side that connects, not with --listen");
+    }
+    const std::string where = listen->results().front();
+    listen_for_bench(where.empty() ? "auto" : where, settings->quiet);
+  });
+}
+
+}  // namespace peerlane::cli

@@ -1,0 +1,62 @@
+import re
+
+import pytest
+
+
+def test_version(peerlane):
+    finished = peerlane.run("--version")
+    assert finished.returncode == 0
+    assert re.fullmatch(r"peerlane \d+\.\d+\.\d+\n", finished.stdout)
+
+
+def test_without_a_subcommand_it_lists_them(peerlane):
+    finished = peerlane.run("")
+    assert finished.returncode == 2
+    assert "bench" in finished.stderr
+
+
+def test_help_lists_the_workloads(peerlane):
+    finished = peerlane.run("bench --help")
+    assert finished.returncode == 0
+    assert "kv-short" in finished.stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "hint"),
+    [
+        ("frobnicate", "frobnicate"),
+        ("bench kv-9b", "kv-8b"),
+        ("bench --device tpu", "tpu"),
+        ("bench --far-device cuda:x", "cuda:x"),
+        ("bench --lane pigeon", "tcp"),
+        ("bench --memory swap", "pinned"),
+        ("bench --op fetch", "both"),
+        ("bench --threads 0", "--threads"),
+        ("bench --repeat 0", "--repeat"),
+        ("bench contiguous --size 0", "--size"),
+        ("bench contiguous --size -1", "--size"),
+        ("bench contiguous --size 8,lots", "--size"),
+        ("bench kv-8b --size 8", "contiguous"),
+        ("bench --max-memory plenty", "--max-memory"),
+        ("bench --local --connect pl1a.x", "--local"),
+        ("bench --connect nonsense", "address"),
+        ("bench --listen local --lane tcp", "--lane"),
+    ],
+)
+def test_bad_arguments_are_explained(peerlane, arguments, hint):
+    finished = peerlane.run(arguments)
+    assert (finished.returncode, finished.stdout) == (2, "")
+    assert hint in finished.stderr
+
+
+def test_a_missing_gpu_is_an_error(peerlane):
+    finished = peerlane.run("bench --device cuda:63")
+    assert (finished.returncode, finished.stdout) == (1, "")
+    assert "GPU" in finished.stderr
+
+
+def test_a_lane_that_cannot_serve_is_an_error(peerlane):
+    finished = peerlane.run("bench contiguous --size 8 --device cpu --lane cuda_ipc")
+    assert finished.returncode == 1
+    assert "cuda_ipc" in finished.stderr
+    assert "verified" not in finished.stdout
