@@ -1,0 +1,98 @@
+# Each target first installs what it lacks: system packages with apt, and Python packages into $(VENV).
+
+JOBS ?= $(shell nproc)
+VENV ?= .venv
+# Extra options for every CMake build, pip's included.
+export CMAKE_ARGS ?=
+
+PYTHON := $(abspath $(VENV))/bin/python
+PIP := $(PYTHON) -m pip --disable-pip-version-check --quiet
+CXX_FOLDERS := include src cli python examples tests bench
+
+# The sanitizers of older compilers cannot cope with the address randomisation of newer kernels.
+FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
+
+.NOTPARALLEL:
+.PHONY: help demo release dev package test test-cpp test-python test-install asan tsan \
+        lint lint-format lint-python lint-includes lint-tidy format clean
+
+help:
+	@echo "make demo     build, and move a KV cache between two processes"
+	@echo "make test     run the C++, Python and packaging tests"
+	@echo "make asan     run the C++ tests under ASan and UBSan; likewise tsan"
+	@echo "make lint     check formatting, types and includes, and run clang-tidy"
+	@echo "make format   format the C++ and the Python"
+	@echo "make clean    remove build/"
+
+demo: release
+	@echo
+	@build/release/cli/peerlane bench
+
+release: needs-build
+dev: needs-test
+release dev:
+	cmake --preset $@ $(CMAKE_ARGS)
+	cmake --build --preset $@ --parallel $(JOBS)
+
+test: test-cpp test-install test-python
+
+test-cpp: dev
+	ctest --preset dev --parallel $(JOBS)
+
+# Builds the examples as a separate project, against an installed copy.
+test-install: dev
+	rm -rf build/installed
+	cmake --install build/dev --prefix build/installed/prefix
+	build/installed/prefix/bin/peerlane --version
+	cmake -S examples -B build/installed/examples -G Ninja -DCMAKE_PREFIX_PATH="$(CURDIR)/build/installed/prefix"
+	cmake --build build/installed/examples
+	ctest --test-dir build/installed/examples --output-on-failure --no-tests=error
+
+# Tests the package and the command as pip installed them.
+test-python: dev package
+	PEERLANE_COMMAND="$(abspath $(VENV))/bin/peerlane" PEERLANE_SIM_DIR="$(CURDIR)/build/dev/sim" \
+	  $(PYTHON) -m pytest tests/python tests/cli
+
+package: needs-test | $(PYTHON)
+	CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) $(PIP) install ".[test]"
+
+asan tsan: needs-test
+	cmake --preset $@ $(CMAKE_ARGS)
+	$(FIXED_ADDRESSES) cmake --build --preset $@ --parallel $(JOBS)
+	$(FIXED_ADDRESSES) ctest --preset $@ --parallel $(JOBS)
+
+lint: lint-includes lint-format lint-python lint-tidy
+
+lint-includes: needs-test
+	python3 scripts/check_includes.py
+
+lint-format: CLANG_FORMAT_MODE := --dry-run --Werror
+format: CLANG_FORMAT_MODE := -i
+format: RUFF_FORMAT_MODE :=
+lint-format: RUFF_FORMAT_MODE := --check
+lint-format format: needs-lint $(VENV)/.linters
+	find $(CXX_FOLDERS) -regex '.*\.\([ch]pp\|cuh?\)' -exec clang-format $(CLANG_FORMAT_MODE) {} +
+	$(PYTHON) -m ruff format $(RUFF_FORMAT_MODE)
+
+lint-python: $(VENV)/.linters
+	$(PYTHON) -m ruff check
+	$(PYTHON) -m mypy
+	$(PYTHON) -m mypy scripts
+
+# build/lint is only configured, for its list of compiler commands.
+lint-tidy: needs-lint $(VENV)/.linters
+	cmake --preset dev -B build/lint -DPEERLANE_PYTHON=ON -DPython_EXECUTABLE=$(PYTHON) --log-level=WARNING
+	run-clang-tidy -quiet -j $(JOBS) -p build/lint $(addprefix $(CURDIR)/,$(addsuffix /,$(CXX_FOLDERS)))
+
+clean:
+	rm -rf build
+
+needs-%:
+	@scripts/install-deps.sh $*
+
+$(PYTHON): | needs-test
+	python3 -m venv $(VENV)
+
+$(VENV)/.linters: scripts/lint-requirements.txt | $(PYTHON)
+	$(PIP) install -r $<
+	touch $@

@@ -1,0 +1,68 @@
+#!/usr/bin/env bash
+# Installs, with apt, whatever is missing for one purpose. Touches nothing if all is there.
+# nvcc is optional, and never installed: without it the build is host-only.
+set -euo pipefail
+
+purpose=${1:-}
+if [[ ! $purpose =~ ^(build|test|lint)$ ]]; then
+  echo "usage: $0 build|test|lint" >&2
+  exit 2
+fi
+
+missing=()
+
+# program COMMAND PACKAGE
+program() {
+  command -v "$1" >/dev/null || missing+=("$2")
+}
+
+libraries() {
+  local package
+  for package; do
+    [[ $(dpkg-query --show --showformat='${db:Status-Status}\n' "$package" 2>/dev/null) =~ (^|$'\n')installed ]] ||
+      missing+=("$package")
+  done
+}
+
+# python_part PACKAGE CODE: the code succeeds if the python3 in use has that part.
+python_part() {
+  python3 -c "$2" 2>/dev/null || missing+=("$1")
+}
+
+program make make
+program g++ g++
+program cmake cmake
+program ninja ninja-build
+libraries libssl-dev libfmt-dev libspdlog-dev libcli11-dev nlohmann-json3-dev
+
+if [[ $purpose != build ]]; then
+  program ccache ccache
+  libraries libgtest-dev libgmock-dev
+  python_part python3-venv 'import ensurepip'
+  python_part python3-dev 'import os, sysconfig; os.stat(sysconfig.get_path("include") + "/Python.h")'
+fi
+
+if [[ $purpose == lint ]]; then
+  program clang-format clang-format
+  program run-clang-tidy clang-tidy
+fi
+
+((${#missing[@]} > 0)) || exit 0
+
+if ! command -v apt-get >/dev/null; then
+  echo "This system has no apt. Going on, in the hope that it has its own versions of: ${missing[*]}" >&2
+  exit 0
+fi
+
+as_root=(env DEBIAN_FRONTEND=noninteractive)
+if ((EUID != 0)); then
+  if ! command -v sudo >/dev/null; then
+    echo "There is no sudo. Run this as root, and try again: apt-get install ${missing[*]}" >&2
+    exit 1
+  fi
+  as_root=(sudo "${as_root[@]}")
+fi
+
+echo "Installing ${missing[*]}"
+"${as_root[@]}" apt-get update -qq || echo "Some package lists could not be updated; using those at hand." >&2
+"${as_root[@]}" apt-get install -qq --yes --no-install-recommends "${missing[@]}"
