@@ -54,9 +54,8 @@ Range& AddressSpace::add(Window window, Origin origin, int gpu) {
   return ranges_[range.start] = range;
 }
 
-Range& AddressSpace::place(std::shared_ptr<Storage> storage, Origin origin, int gpu) {
-  return add({reserve(storage->size(), allocation_alignment), storage->data(), std::move(storage)}, origin,
-             gpu);
+Range& AddressSpace::place(const std::shared_ptr<Storage>& storage, Origin origin, int gpu) {
+  return add({reserve(storage->size(), allocation_alignment), storage->data(), storage}, origin, gpu);
 }
 
 void AddressSpace::remove(const Range& range) {

@@ -73,7 +73,7 @@ class AddressSpace {
   /// Gives the range its buffer id and its initial access. Refuses overlap.
   Range& add(Window window, Origin origin, int gpu);
   /// Reserves device addresses for all of `storage`, which `remove` gives up again.
-  Range& place(std::shared_ptr<Storage> storage, Origin origin, int gpu);
+  Range& place(const std::shared_ptr<Storage>& storage, Origin origin, int gpu);
   void remove(const Range& range);
 
   [[nodiscard]] Range* find(Address address);

@@ -93,6 +93,11 @@ TEST_F(Driver, DescribesPointers) {
   EXPECT_EQ(attribute<int>(CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, device), 0);
   EXPECT_EQ(attribute<int>(CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE, device), 1);
   EXPECT_EQ(attribute<unsigned>(CU_POINTER_ATTRIBUTE_MEMORY_TYPE, device + 1000), 0U);
+  int ordinal = -1;
+  EXPECT_EQ(cuPointerGetAttribute(&ordinal, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, device + 1000),
+            CUDA_ERROR_INVALID_VALUE);
+  EXPECT_OK(cuPointerGetAttribute(&ordinal, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, device));
+  EXPECT_EQ(ordinal, 0);
 
   Bytes host(100);
   const CUdeviceptr address = address_of(host.data());

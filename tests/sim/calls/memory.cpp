@@ -178,6 +178,15 @@ CUresult cuMemHostUnregister(void* pointer) {
   });
 }
 
+// Unlike the call below, this one refuses unknown memory.
+CUresult cuPointerGetAttribute(void* value, CUpointer_attribute attribute, CUdeviceptr address) {
+  return call(__func__, Needs::init, [&] {
+    const Range* range = machine().memory.find(address);
+    require(value != nullptr && range != nullptr);
+    describe(range, address, attribute, value);
+  });
+}
+
 CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute* attributes, void** values,
                                 CUdeviceptr address) {
   return call(__func__, Needs::init, [&] {
