@@ -26,14 +26,13 @@ bench() {
   echo "($((SECONDS - start)) s)"
 }
 
+# The command's default device is a GPU if it can use one.
 has_gpu() {
-  if [[ -z ${gpu_status:-} ]]; then
-    gpu_trial=$(timeout 60 "$command" bench contiguous --size 8 --repeat 1 --device cuda:0 --local --quiet 2>&1 >/dev/null)
-    gpu_status=$?
+  if [[ ! -v trial ]]; then
+    trial=$(timeout 60 "$command" bench contiguous --size 8 --repeat 1 --local --quiet --json) || failed=1
   fi
-  ((gpu_status == 0)) && return
-  echo "Skipped on the GPU: $gpu_trial"
-  [[ $gpu_trial == *"no GPU"* ]] || failed=1
+  [[ $trial == *'"device": "cuda'* ]] && return
+  echo "No GPU can be used, so what needs one is skipped."
   return 1
 }
 

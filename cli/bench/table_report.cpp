@@ -92,7 +92,7 @@ class TableReport final : public Report {
   }
 
   void heading(const std::string& columns) {
-    if (columns != heading_) print("\n" + bold(columns));
+    if (columns != heading_) print(fmt::format("\n{}", bold(columns)));
     heading_ = columns;
   }
 

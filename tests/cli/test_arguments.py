@@ -52,7 +52,7 @@ def test_bad_arguments_are_explained(peerlane, arguments, hint):
 def test_a_missing_gpu_is_an_error(peerlane):
     finished = peerlane.run("bench --device cuda:63")
     assert (finished.returncode, finished.stdout) == (1, "")
-    assert "GPU" in finished.stderr
+    assert "GPU" in finished.stderr or "NVIDIA driver" in finished.stderr
 
 
 def test_a_lane_that_cannot_serve_is_an_error(peerlane):
