@@ -54,60 +54,64 @@ struct AccessDescription {
 };
 
 // Each entry is the exported symbol, whose suffix pins the ABI, and its parameters.
-#define PEERLANE_CUDA_FUNCTIONS(X)                                                                          \
-  X(cuInit, unsigned)                                                                                       \
-  X(cuGetErrorName, Result, const char**)                                                                   \
-  X(cuDeviceGetCount, int*)                                                                                 \
-  X(cuDeviceGet, int*, int)                                                                                 \
-  X(cuDeviceGetUuid_v2, Uuid*, int)                                                                         \
-  X(cuDevicePrimaryCtxRetain, ContextHandle*, int)                                                          \
-  X(cuDevicePrimaryCtxGetState, int, unsigned*, int*)                                                       \
-  X(cuCtxPushCurrent_v2, ContextHandle)                                                                     \
-  X(cuCtxPopCurrent_v2, ContextHandle*)                                                                     \
-  X(cuThreadExchangeStreamCaptureMode, int*)                                                                \
-  X(cuPointerGetAttributes, unsigned, const PointerAttribute*, void**, Address)                             \
-  X(cuMemAlloc_v2, Address*, std::size_t)                                                                   \
-  X(cuMemFree_v2, Address)                                                                                  \
-  X(cuMemHostAlloc, void**, std::size_t, unsigned)                                                          \
-  X(cuMemFreeHost, void*)                                                                                   \
-  X(cuMemHostRegister_v2, void*, std::size_t, unsigned)                                                     \
-  X(cuMemHostUnregister, void*)                                                                             \
-  X(cuMemGetAllocationGranularity, std::size_t*, const AllocationProperties*, int)                          \
-  X(cuMemCreate, AllocationHandle*, std::size_t, const AllocationProperties*, std::uint64_t)                \
-  X(cuMemRelease, AllocationHandle)                                                                         \
-  X(cuMemAddressReserve, Address*, std::size_t, std::size_t, Address, std::uint64_t)                        \
-  X(cuMemAddressFree, Address, std::size_t)                                                                 \
-  X(cuMemMap, Address, std::size_t, std::size_t, AllocationHandle, std::uint64_t)                           \
-  X(cuMemUnmap, Address, std::size_t)                                                                       \
-  X(cuMemSetAccess, Address, std::size_t, const AccessDescription*, std::size_t)                            \
-  X(cuMemExportToShareableHandle, void*, AllocationHandle, int, std::uint64_t)                              \
-  X(cuMemImportFromShareableHandle, AllocationHandle*, void*, int)                                          \
-  X(cuIpcGetMemHandle, IpcHandle*, Address)                                                                 \
-  X(cuIpcOpenMemHandle_v2, Address*, IpcHandle, unsigned)                                                   \
-  X(cuIpcCloseMemHandle, Address)                                                                           \
-  X(cuMemcpyAsync, Address, Address, std::size_t, StreamHandle)                                             \
-  X(cuMemcpyHtoDAsync_v2, Address, const void*, std::size_t, StreamHandle)                                  \
-  X(cuMemsetD8Async, Address, unsigned char, std::size_t, StreamHandle)                                     \
-  X(cuCtxGetStreamPriorityRange, int*, int*)                                                                \
-  X(cuStreamCreateWithPriority, StreamHandle*, unsigned, int)                                               \
-  X(cuStreamDestroy_v2, StreamHandle)                                                                       \
-  X(cuStreamQuery, StreamHandle)                                                                            \
-  X(cuStreamSynchronize, StreamHandle)                                                                      \
-  X(cuStreamIsCapturing, StreamHandle, int*)                                                                \
-  X(cuStreamWaitEvent, StreamHandle, EventHandle, unsigned)                                                 \
-  X(cuStreamWriteValue64_v2, StreamHandle, Address, std::uint64_t, unsigned)                                \
-  X(cuEventCreate, EventHandle*, unsigned)                                                                  \
-  X(cuEventDestroy_v2, EventHandle)                                                                         \
-  X(cuEventRecord, EventHandle, StreamHandle)                                                               \
-  X(cuEventQuery, EventHandle)                                                                              \
-  X(cuModuleLoadData, ModuleHandle*, const void*)                                                           \
-  X(cuModuleGetFunction, FunctionHandle*, ModuleHandle, const char*)                                        \
-  X(cuFuncGetAttribute, int*, int, FunctionHandle)                                                          \
-  X(cuLaunchKernel, FunctionHandle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,   \
+#define PEERLANE_CUDA_FUNCTIONS(X)                                                                        \
+  X(cuInit, unsigned)                                                                                     \
+  X(cuGetErrorName, Result, const char**)                                                                 \
+  X(cuDeviceGetCount, int*)                                                                               \
+  X(cuDeviceGet, int*, int)                                                                               \
+  X(cuDeviceGetName, char*, int, int)                                                                     \
+  X(cuDeviceGetUuid_v2, Uuid*, int)                                                                       \
+  X(cuDevicePrimaryCtxRetain, ContextHandle*, int)                                                        \
+  X(cuDevicePrimaryCtxGetState, int, unsigned*, int*)                                                     \
+  X(cuCtxPushCurrent_v2, ContextHandle)                                                                   \
+  X(cuCtxPopCurrent_v2, ContextHandle*)                                                                   \
+  X(cuThreadExchangeStreamCaptureMode, int*)                                                              \
+  X(cuPointerGetAttributes, unsigned, const PointerAttribute*, void**, Address)                           \
+  X(cuMemGetInfo_v2, std::size_t*, std::size_t*)                                                          \
+  X(cuMemAlloc_v2, Address*, std::size_t)                                                                 \
+  X(cuMemFree_v2, Address)                                                                                \
+  X(cuMemHostAlloc, void**, std::size_t, unsigned)                                                        \
+  X(cuMemFreeHost, void*)                                                                                 \
+  X(cuMemHostRegister_v2, void*, std::size_t, unsigned)                                                   \
+  X(cuMemHostUnregister, void*)                                                                           \
+  X(cuMemGetAllocationGranularity, std::size_t*, const AllocationProperties*, int)                        \
+  X(cuMemCreate, AllocationHandle*, std::size_t, const AllocationProperties*, std::uint64_t)              \
+  X(cuMemRelease, AllocationHandle)                                                                       \
+  X(cuMemAddressReserve, Address*, std::size_t, std::size_t, Address, std::uint64_t)                      \
+  X(cuMemAddressFree, Address, std::size_t)                                                               \
+  X(cuMemMap, Address, std::size_t, std::size_t, AllocationHandle, std::uint64_t)                         \
+  X(cuMemUnmap, Address, std::size_t)                                                                     \
+  X(cuMemSetAccess, Address, std::size_t, const AccessDescription*, std::size_t)                          \
+  X(cuMemExportToShareableHandle, void*, AllocationHandle, int, std::uint64_t)                            \
+  X(cuMemImportFromShareableHandle, AllocationHandle*, void*, int)                                        \
+  X(cuIpcGetMemHandle, IpcHandle*, Address)                                                               \
+  X(cuIpcOpenMemHandle_v2, Address*, IpcHandle, unsigned)                                                 \
+  X(cuIpcCloseMemHandle, Address)                                                                         \
+  X(cuMemcpy, Address, Address, std::size_t)                                                              \
+  X(cuMemcpyAsync, Address, Address, std::size_t, StreamHandle)                                           \
+  X(cuMemcpyHtoDAsync_v2, Address, const void*, std::size_t, StreamHandle)                                \
+  X(cuMemsetD8Async, Address, unsigned char, std::size_t, StreamHandle)                                   \
+  X(cuCtxGetStreamPriorityRange, int*, int*)                                                              \
+  X(cuStreamCreateWithPriority, StreamHandle*, unsigned, int)                                             \
+  X(cuStreamDestroy_v2, StreamHandle)                                                                     \
+  X(cuStreamQuery, StreamHandle)                                                                          \
+  X(cuStreamSynchronize, StreamHandle)                                                                    \
+  X(cuStreamIsCapturing, StreamHandle, int*)                                                              \
+  X(cuStreamWaitEvent, StreamHandle, EventHandle, unsigned)                                               \
+  X(cuStreamWriteValue64_v2, StreamHandle, Address, std::uint64_t, unsigned)                              \
+  X(cuEventCreate, EventHandle*, unsigned)                                                                \
+  X(cuEventDestroy_v2, EventHandle)                                                                       \
+  X(cuEventRecord, EventHandle, StreamHandle)                                                             \
+  X(cuEventQuery, EventHandle)                                                                            \
+  X(cuModuleLoadData, ModuleHandle*, const void*)                                                         \
+  X(cuModuleGetFunction, FunctionHandle*, ModuleHandle, const char*)                                      \
+  X(cuFuncGetAttribute, int*, int, FunctionHandle)                                                        \
+  X(cuLaunchKernel, FunctionHandle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, \
     StreamHandle, void**, void**)
 
 struct Driver {
-#define PEERLANE_DECLARE(name, ...) Result (*name)(__VA_ARGS__) = nullptr;  // NOLINT(bugprone-macro-parentheses)
+#define PEERLANE_DECLARE(name, ...) \
+  Result (*name)(__VA_ARGS__) = nullptr;  // NOLINT(bugprone-macro-parentheses)
   PEERLANE_CUDA_FUNCTIONS(PEERLANE_DECLARE)
 #undef PEERLANE_DECLARE
 };

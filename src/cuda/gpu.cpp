@@ -1,0 +1,130 @@
+#include "cuda/gpu.hpp"
+
+#include <fmt/core.h>
+
+#include <atomic>
+
+#include "cuda/image.hpp"
+#include "peerlane/device.hpp"
+#include "peerlane/error.hpp"
+
+namespace peerlane::cuda {
+namespace {
+
+std::array<std::atomic<ContextHandle>, max_gpus> retained_contexts;
+
+int visible_gpus() {
+  int count = 0;
+  check(driver().cuDeviceGetCount(&count), "counting the GPUs");
+  return std::min(count, max_gpus);
+}
+
+int handle_of(int gpu) {
+  int device = 0;
+  check(driver().cuDeviceGet(&device, gpu), "finding a GPU");
+  return device;
+}
+
+/// Retained for the life of the process, as the CUDA runtime does.
+ContextHandle primary_context(int gpu) {
+  if (gpu >= 0 && gpu < max_gpus && retained_contexts[gpu] != nullptr) return retained_contexts[gpu];
+  require_gpu(gpu);
+  ContextHandle context = nullptr;
+  check(driver().cuDevicePrimaryCtxRetain(&context, handle_of(gpu)), "creating a CUDA context");
+  return retained_contexts[gpu] = context;
+}
+
+bool has_context(int gpu) {
+  unsigned flags = 0;
+  int active = 0;
+  return retained_contexts[gpu] != nullptr ||
+         (driver().cuDevicePrimaryCtxGetState(handle_of(gpu), &flags, &active) == success && active != 0);
+}
+
+template <class Wanted>
+std::optional<int> first_gpu_in_use(Wanted&& wanted) {
+  if (kernel_image() == nullptr || !driver_in_use()) return std::nullopt;
+  for (int gpu = 0, count = visible_gpus(); gpu < count; ++gpu) {
+    if (has_context(gpu) && wanted(gpu)) return gpu;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+void require_gpu(int gpu) {
+  if (kernel_image() == nullptr) {
+    throw Unsupported(
+        "this peerlane is a host-only build; for GPU memory, build it again with nvcc on the PATH");
+  }
+  if (const int count = visible_gpus(); gpu < 0 || gpu >= count) {
+    throw Unsupported(fmt::format("there is no cuda:{}; this process sees {} GPU(s)", gpu, count));
+  }
+}
+
+Uuid uuid_of(int gpu) {
+  Uuid uuid{};
+  check(driver().cuDeviceGetUuid_v2(&uuid, handle_of(gpu)), "reading a GPU's UUID");
+  return uuid;
+}
+
+std::optional<int> find_gpu_in_use(const Uuid& uuid) {
+  return first_gpu_in_use([&](int gpu) { return uuid_of(gpu) == uuid; });
+}
+
+std::optional<int> any_gpu_in_use() {
+  return first_gpu_in_use([](int) { return true; });
+}
+
+OnGpu::OnGpu(int gpu) {
+  ContextHandle context = primary_context(gpu);
+  check(driver().cuCtxPushCurrent_v2(context), "selecting a GPU");
+  driver().cuThreadExchangeStreamCaptureMode(&capture_mode_);
+}
+
+OnGpu::~OnGpu() {
+  ContextHandle popped = nullptr;
+  driver().cuThreadExchangeStreamCaptureMode(&capture_mode_);
+  driver().cuCtxPopCurrent_v2(&popped);
+}
+
+PointerFacts inspect(Address address) {
+  constexpr unsigned host_memory = 1;
+  constexpr unsigned device_memory = 2;
+  using enum PointerAttribute;
+  constexpr std::array attributes{memory_type,    device_pointer,        buffer_id,   is_managed,
+                                  device_ordinal, is_legacy_ipc_capable, range_start, range_size};
+  PointerFacts facts;
+  unsigned type = 0;
+  unsigned managed = 0;
+  unsigned legacy = 0;
+  Address on_device = 0;
+  std::array<void*, attributes.size()> values{&type,      &on_device, &facts.buffer_id, &managed,
+                                              &facts.gpu, &legacy,    &facts.start,     &facts.size};
+  if (driver().cuPointerGetAttributes(attributes.size(), attributes.data(), values.data(), address) !=
+      success) {
+    return {};
+  }
+  facts.is_gpu = type == device_memory || managed != 0;
+  facts.is_pinned = !facts.is_gpu && type == host_memory && on_device == address;
+  facts.has_legacy_handle = legacy != 0;
+  return facts;
+}
+
+std::uint64_t buffer_id(Address address) {
+  const auto attribute = PointerAttribute::buffer_id;
+  std::uint64_t id = 0;
+  void* value = &id;
+  driver().cuPointerGetAttributes(1, &attribute, &value, address);
+  return id;
+}
+
+}  // namespace peerlane::cuda
+
+int peerlane::gpu_count() {
+  try {
+    return cuda::kernel_image() == nullptr ? 0 : cuda::visible_gpus();
+  } catch (const Unsupported&) {
+    return 0;
+  }
+}

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <exception>
+#include <optional>
+
+#include "cuda/driver.hpp"
+
+namespace peerlane::cuda {
+
+constexpr int max_gpus = 64;
+
+/// Throws `Unsupported`, with the cause, unless this build can use that GPU here.
+void require_gpu(int gpu);
+
+Uuid uuid_of(int gpu);
+
+/// This process's number for a GPU, if it sees that GPU and has a context on it. Creates none.
+std::optional<int> find_gpu_in_use(const Uuid& uuid);
+
+/// Some GPU on which this process has a context.
+std::optional<int> any_gpu_in_use();
+
+/// Makes a GPU's primary context current for a scope, creating it if need be. It also keeps our calls from
+/// invalidating a graph capture that the application is making.
+class OnGpu {
+ public:
+  explicit OnGpu(int gpu);
+  OnGpu(const OnGpu&) = delete;
+  OnGpu& operator=(const OnGpu&) = delete;
+  ~OnGpu();
+
+ private:
+  int capture_mode_ = 2;  // Relaxed, until exchanged for the thread's own.
+};
+
+/// For destructors. Does nothing if the driver has shut down, which has released everything anyway.
+template <class Release>
+void release_on(int gpu, Release&& release) noexcept {
+  try {
+    const OnGpu on_gpu(gpu);
+    release();
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+  }
+}
+
+/// What the driver knows of the allocation around an address. All zero for ordinary host memory.
+struct PointerFacts {
+  bool is_gpu = false;
+  bool is_pinned = false;  ///< And a GPU reaches it at the same address.
+  bool has_legacy_handle = false;
+  int gpu = 0;
+  std::uint64_t buffer_id = 0;  ///< Never repeats in a process, though addresses do.
+  Address start = 0;
+  std::uint64_t size = 0;
+};
+
+PointerFacts inspect(Address address);
+
+/// Just `PointerFacts::buffer_id`, for less.
+std::uint64_t buffer_id(Address address);
+
+}  // namespace peerlane::cuda

@@ -1,0 +1,200 @@
+#include "os/socket.hpp"
+
+#include <fmt/core.h>
+#include <netdb.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include <array>
+#include <cerrno>
+#include <cstring>
+
+#include "peerlane/error.hpp"
+
+namespace peerlane::os {
+namespace {
+
+using AddressList = std::unique_ptr<addrinfo, decltype(&::freeaddrinfo)>;
+
+struct UnixAddress {
+  explicit UnixAddress(std::string_view name)
+      : size(offsetof(sockaddr_un, sun_path) + 1 +
+             name.copy(address.sun_path + 1, sizeof address.sun_path - 1)) {}
+  const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&address); }
+
+  sockaddr_un address{AF_UNIX, {}};
+  socklen_t size;
+};
+
+/// Room for one descriptor.
+struct alignas(cmsghdr) Ancillary {
+  std::array<char, CMSG_LEN(sizeof(int))> bytes{};
+};
+
+Fd new_socket(int family) {
+  return Fd::checked(::socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "creating a socket");
+}
+
+void enable(const Fd& socket, int level, int option) {
+  const int on = 1;
+  ::setsockopt(socket.get(), level, option, &on, sizeof on);
+}
+
+int read_option(const Fd& socket, int option) {
+  int value = 0;
+  socklen_t size = sizeof value;
+  if (::getsockopt(socket.get(), SOL_SOCKET, option, &value, &size) != 0) throw_errno("getsockopt");
+  return value;
+}
+
+template <class Thrown>
+AddressList resolve(const Endpoint& endpoint) {
+  addrinfo hints{};
+  hints.ai_socktype = SOCK_STREAM;
+  addrinfo* found = nullptr;
+  const int error =
+      ::getaddrinfo(endpoint.host.c_str(), std::to_string(endpoint.port).c_str(), &hints, &found);
+  if (error != 0) throw Thrown(fmt::format("cannot resolve '{}': {}", endpoint.host, ::gai_strerror(error)));
+  return {found, ::freeaddrinfo};
+}
+
+msghdr message_of(std::span<const iovec> buffers) {
+  msghdr message{};
+  message.msg_iov = const_cast<iovec*>(buffers.data());
+  message.msg_iovlen = buffers.size();
+  return message;
+}
+
+std::size_t bytes_moved(ssize_t result) {
+  if (result >= 0) return result;
+  if (errno == EAGAIN || errno == EINTR) return 0;
+  if (errno == EFAULT) throw Error("registered memory is not mapped; it must outlive its region");
+  throw PeerLost("the connection broke: " + describe_errno(errno));
+}
+
+}  // namespace
+
+std::string to_string(const Endpoint& endpoint) {
+  const bool is_ipv6 = endpoint.host.find(':') != std::string::npos;
+  return fmt::format("{}:{}", is_ipv6 ? "[" + endpoint.host + "]" : endpoint.host, endpoint.port);
+}
+
+Fd listen_unix(std::string_view name) {
+  Fd socket = new_socket(AF_UNIX);
+  const UnixAddress address(name);
+  if (::bind(socket.get(), address.get(), address.size) != 0 || ::listen(socket.get(), SOMAXCONN) != 0) {
+    throw_errno("listening on a Unix socket");
+  }
+  return socket;
+}
+
+Fd connect_unix(std::string_view name, Deadline deadline) {
+  Fd socket = new_socket(AF_UNIX);
+  const UnixAddress address(name);
+  int error = 0;
+  // A full backlog gives EAGAIN, and nothing to wait on.
+  poll_until(deadline, [&] {
+    error = ::connect(socket.get(), address.get(), address.size) == 0 ? 0 : errno;
+    return error != EAGAIN;
+  });
+  if (error != 0) throw PeerLost(describe_errno(error));
+  return socket;
+}
+
+Fd listen_tcp(const Endpoint& endpoint) {
+  const AddressList address = resolve<std::invalid_argument>(endpoint);
+  Fd socket = new_socket(address->ai_family);
+  enable(socket, SOL_SOCKET, SO_REUSEADDR);
+  enable(socket, IPPROTO_TCP, TCP_NODELAY);  // Accepted sockets inherit it.
+  if (::bind(socket.get(), address->ai_addr, address->ai_addrlen) != 0 ||
+      ::listen(socket.get(), SOMAXCONN) != 0) {
+    throw_errno("listening on " + to_string(endpoint));
+  }
+  return socket;
+}
+
+Fd connect_tcp(const Endpoint& endpoint, const std::function<bool()>& give_up) {
+  using namespace std::chrono_literals;
+  const AddressList address = resolve<PeerLost>(endpoint);
+  Fd socket = new_socket(address->ai_family);
+  enable(socket, IPPROTO_TCP, TCP_NODELAY);
+  if (::connect(socket.get(), address->ai_addr, address->ai_addrlen) != 0 && errno != EINPROGRESS) {
+    throw PeerLost(describe_errno(errno));
+  }
+  while (!wait_for_fd(socket.get(), POLLOUT, Clock::now() + 20ms)) {
+    if (give_up()) throw PeerLost("no answer");
+  }
+  if (const int error = read_option(socket, SO_ERROR); error != 0) throw PeerLost(describe_errno(error));
+  return socket;
+}
+
+Endpoint local_endpoint(const Fd& socket) {
+  sockaddr_storage storage{};
+  auto* address = reinterpret_cast<sockaddr*>(&storage);
+  socklen_t size = sizeof storage;
+  std::array<char, NI_MAXHOST> host{};
+  std::array<char, NI_MAXSERV> port{};
+  if (::getsockname(socket.get(), address, &size) != 0 ||
+      ::getnameinfo(address, size, host.data(), host.size(), port.data(), port.size(),
+                    NI_NUMERICHOST | NI_NUMERICSERV) != 0) {
+    throw_errno("reading a socket's address");
+  }
+  return {host.data(), static_cast<std::uint16_t>(std::stoi(port.data()))};
+}
+
+Fd accept_from(const Fd& listener) {
+  const int socket = ::accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC);
+  if (socket < 0 && (errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM)) {
+    throw_errno("accepting a connection");
+  }
+  return Fd(socket);
+}
+
+std::optional<pid_t> unix_peer(const Fd& socket) {
+  if (read_option(socket, SO_DOMAIN) != AF_UNIX) return std::nullopt;
+  ucred credentials{};
+  socklen_t size = sizeof credentials;
+  if (::getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &credentials, &size) != 0)
+    throw_errno("SO_PEERCRED");
+  return credentials.pid;
+}
+
+std::size_t send_some(const Fd& socket, std::span<const iovec> buffers, const Fd* attached) {
+  msghdr message = message_of(buffers);
+  Ancillary ancillary;
+  if (attached != nullptr) {
+    message.msg_control = ancillary.bytes.data();
+    message.msg_controllen = ancillary.bytes.size();
+    cmsghdr* header = CMSG_FIRSTHDR(&message);
+    header->cmsg_len = ancillary.bytes.size();
+    header->cmsg_level = SOL_SOCKET;
+    header->cmsg_type = SCM_RIGHTS;
+    const int number = attached->get();
+    std::memcpy(CMSG_DATA(header), &number, sizeof number);
+  }
+  return bytes_moved(::sendmsg(socket.get(), &message, MSG_NOSIGNAL));
+}
+
+std::size_t receive_some(const Fd& socket, std::span<const iovec> buffers, SharedFd* attached) {
+  msghdr message = message_of(buffers);
+  Ancillary ancillary;
+  if (attached != nullptr) {
+    message.msg_control = ancillary.bytes.data();
+    message.msg_controllen = ancillary.bytes.size();
+  }
+  const ssize_t result = ::recvmsg(socket.get(), &message, MSG_CMSG_CLOEXEC);
+  if (result == 0) throw PeerLost("the connection was closed");
+  // A descriptor dropped for lack of room stays null, and its absence is reported where it is needed.
+  const cmsghdr* header = result > 0 && attached != nullptr ? CMSG_FIRSTHDR(&message) : nullptr;
+  if (header != nullptr && header->cmsg_type == SCM_RIGHTS && header->cmsg_len == ancillary.bytes.size()) {
+    int number = -1;
+    std::memcpy(&number, CMSG_DATA(header), sizeof number);
+    *attached = share(Fd(number));
+  }
+  return bytes_moved(result);
+}
+
+}  // namespace peerlane::os
