@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "route/lanes.hpp"
+
+namespace peerlane::route {
+
+enum class Residence : std::uint8_t { pageable, pinned, gpu };
+
+enum class Direction : std::uint8_t { get, put };
+
+/// How near the owner of the far memory is. For `here`, both sides are near, and the source stands as far.
+enum class Distance : std::uint8_t { here, same_process, same_machine, network };
+
+/// How a lane is used.
+enum class Way : std::uint8_t {
+  mapped,    ///< The copier works on the far memory directly.
+  accessed,  ///< The lane reads far runs without the owner's help.
+  served,    ///< The owner's threads carry the bytes over a channel.
+};
+
+/// Why something cannot be done. An empty cause means that it can.
+struct Obstacle {
+  std::string cause;
+  /// True if users would have expected it to work, so that going round it is a fallback.
+  bool unexpected = false;
+};
+
+struct Facts {
+  Distance distance = Distance::here;
+  Direction direction = Direction::get;
+  Residence near = Residence::pageable;
+  Residence far = Residence::pageable;
+  /// Both sides are on GPUs, and not on the same one.
+  bool two_gpus = false;
+  LaneSet own_lanes{};
+  LaneSet peer_lanes{};
+  std::uint64_t far_run_bytes = 0;
+  bool can_read_process = false;
+  Obstacle mapping{};
+};
+
+struct Choice {
+  Lane lane = Lane::local;
+  Way way = Way::mapped;
+  bool fallback = false;
+
+  friend bool operator==(Choice, Choice) = default;
+};
+
+/// The fastest path that the facts allow. Throws `Unsupported`, with every reason, if there is none.
+Choice choose(const Facts& facts);
+
+/// The same choice, in words.
+Route explain(const Facts& facts);
+
+/// The lane on which an owner offers its memory for mapping to such a peer.
+Lane mapping_lane(Distance distance, LaneSet common, bool on_gpu);
+
+}  // namespace peerlane::route

@@ -1,0 +1,46 @@
+#pragma once
+
+// The sizes at which one way of copying overtakes another. docs/performance.md says how they were chosen.
+
+#include <chrono>
+#include <cstdint>
+
+namespace peerlane::route::thresholds {
+
+constexpr std::uint64_t kib = 1 << 10;
+constexpr std::uint64_t mib = 1 << 20;
+
+/// A host copy up to this size is over before another thread could wake, so the caller does it.
+constexpr std::uint64_t inline_copy = 256 * kib;
+/// What one thread copies before it looks for a stop, or lets another transfer in.
+constexpr std::uint64_t cpu_chunk = 4 * mib;
+/// A smaller host copy may still be in the cache when it is read, so it never bypasses it.
+constexpr std::uint64_t streaming_copy = 16 * mib;
+constexpr std::uint64_t streaming_run = 256;
+
+/// Across a link, runs this long go to the copy engine, which needs no SM.
+constexpr std::uint64_t copy_engine_run = 4 * mib;
+/// The kernel's blocks, and so its SMs, where a link is the limit.
+constexpr unsigned link_blocks = 8;
+
+/// One of a pipeline's two pinned buffers.
+constexpr std::uint64_t pinned_slice = 2 * mib;
+/// Pinned staging in all, half for each direction.
+constexpr std::uint64_t pinned_total = 256 * mib;
+/// A host pipeline's buffer, which should stay in the cache.
+constexpr std::uint64_t packed_slice = 256 * kib;
+/// What a pipeline moves before it drains and another transfer gets a turn.
+constexpr std::uint64_t pipeline_chunk = 32 * mib;
+
+/// Shorter runs are packed rather than handed to a socket, or to a ring, one by one.
+constexpr std::uint64_t socket_run = 2 * kib;
+constexpr std::uint64_t ring_run = 64;
+/// What is handed to a socket or a ring at a time.
+constexpr std::uint64_t direct_batch = 1 * mib;
+/// For shorter far runs, a ring beats `process_vm_readv`, which pins pages run by run.
+constexpr std::uint64_t process_read_run = 16 * kib;
+
+/// How long a caller polls for a GPU copy before it sleeps.
+constexpr std::chrono::milliseconds busy_wait{2};
+
+}  // namespace peerlane::route::thresholds
