@@ -22,7 +22,8 @@ struct DeviceWarp {
   template <class T>
   __device__ void store(Word address, const T& value) const {
     if constexpr (sizeof(T) == sizeof(uint4)) {
-      __stcs(reinterpret_cast<uint4*>(address), {value.words[0], value.words[1], value.words[2], value.words[3]});
+      __stcs(reinterpret_cast<uint4*>(address),
+             {value.words[0], value.words[1], value.words[2], value.words[3]});
     } else {
       __stcs(reinterpret_cast<T*>(address), value);
     }
@@ -61,10 +62,10 @@ __device__ __forceinline__ void run(const Job& job, const Word* words) {
 
 }  // namespace
 
-#define PEERLANE_ENTRY_POINT(size)                                    \
-  extern "C" __global__ void __launch_bounds__(max_block_threads)     \
+#define PEERLANE_ENTRY_POINT(size)                                        \
+  extern "C" __global__ void __launch_bounds__(max_block_threads)         \
       peerlane_copy_##size(const __grid_constant__ Launch<size> launch) { \
-    run(launch.job, launch.words);                                    \
+    run(launch.job, launch.words);                                        \
   }
 PEERLANE_KERNEL_SIZES(PEERLANE_ENTRY_POINT)
 

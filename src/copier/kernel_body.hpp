@@ -136,7 +136,8 @@ PEERLANE_KERNEL void move_units(Warp& warp, const Pieces& pieces, unsigned piece
       warp.store(pieces.dst[piece] + offset, held[i]);
     });
   }
-  for (unsigned offset = pieces.bytes[lane] >> UnitShift << UnitShift; offset < pieces.bytes[lane]; ++offset) {
+  for (unsigned offset = pieces.bytes[lane] >> UnitShift << UnitShift; offset < pieces.bytes[lane];
+       ++offset) {
     warp.store(pieces.dst[lane] + offset, warp.template load<std::uint8_t>(pieces.src[lane] + offset));
   }
 }
@@ -148,11 +149,13 @@ PEERLANE_KERNEL void move_units(Warp& warp, const Pieces& pieces, unsigned piece
 ///   each_lane(f)                               f(lane) on all 32 lanes, then a barrier
 ///   or_of_lanes(f)                             the same, giving the bitwise or of the results
 template <class Warp>
-PEERLANE_KERNEL void copy_tiles(Warp& warp, Pieces& pieces, const Job& job, const Word* words, Word first_tile,
-                                Word tile_step) {
+PEERLANE_KERNEL void copy_tiles(Warp& warp, Pieces& pieces, const Job& job, const Word* words,
+                                Word first_tile, Word tile_step) {
   constexpr unsigned unfinished = 16;  // A flag, above the four low bits of the addresses.
-  const Word* dst_program = job.dst.uploaded != 0 ? warp.program(job.dst.uploaded) : words + job.dst.inline_at;
-  const Word* src_program = job.src.uploaded != 0 ? warp.program(job.src.uploaded) : words + job.src.inline_at;
+  const Word* dst_program =
+      job.dst.uploaded != 0 ? warp.program(job.dst.uploaded) : words + job.dst.inline_at;
+  const Word* src_program =
+      job.src.uploaded != 0 ? warp.program(job.src.uploaded) : words + job.src.inline_at;
   const auto piece_shift = static_cast<unsigned>(job.piece_shift);
 
   for (Word tile = first_tile; (tile * warp_lanes << piece_shift) < job.bytes; tile += tile_step) {

@@ -1,0 +1,76 @@
+#include "copier/copier.hpp"
+
+#include "copier/cpu_copy.hpp"
+#include "copier/gpu_copy.hpp"
+#include "copier/pipeline.hpp"
+#include "route/thresholds.hpp"
+
+namespace peerlane::copier {
+namespace {
+
+using route::Residence;
+
+bool reaches(int gpu, const Operand& operand) {
+  return operand.on_gpu() ? operand.gpu == gpu : operand.residence == Residence::pinned;
+}
+
+void copy_staged(const Operand& dst, const Operand& src, layout::Range range, const Stop& stop) {
+  if (!src.on_gpu()) {
+    return unpack_slices(dst, range, stop, [&](std::span<std::byte> slice, std::uint64_t position) {
+      copy_on_cpu(Operand::of(slice, Residence::pinned).sequence, src.sequence, {0, position, slice.size()});
+      return true;
+    });
+  }
+  pack_slices(src, range, stop, [&](std::span<std::byte> slice, std::uint64_t position) {
+    const Operand staged = Operand::of(slice, Residence::pinned);
+    const Move move{position, 0, slice.size()};
+    dst.on_gpu() ? GpuCopy(dst, staged).enqueue(move).wait()
+                 : copy_chunk_on_cpu(dst.sequence, staged.sequence, move);
+    return true;
+  });
+}
+
+}  // namespace
+
+void Copier::prepare(int gpu) { GpuStation::of(gpu); }
+
+void Copier::start(const Operand& dst, const Operand& src, const sync::SharedWork& work) {
+  if (dst.sequence.bytes() == 0) return;
+  if (!dst.on_gpu() && !src.on_gpu()) return start_on_cpu(dst, src, work);
+  const int gpu = dst.on_gpu() ? dst.gpu : src.gpu;
+  reaches(gpu, dst) && reaches(gpu, src) ? start_on_gpu(dst, src, work) : start_staged(dst, src, work);
+}
+
+void Copier::start_on_cpu(const Operand& dst, const Operand& src, const sync::SharedWork& work) {
+  const std::uint64_t bytes = dst.sequence.bytes();
+  if (bytes <= route::thresholds::inline_copy) return copy_on_cpu(dst.sequence, src.sequence, {0, 0, bytes});
+  sync::spread(threads_, work, bytes, route::thresholds::cpu_chunk, [&dst, &src](layout::Range chunk) {
+    copy_chunk_on_cpu(dst.sequence, src.sequence, {chunk.from, chunk.from, chunk.bytes});
+  });
+}
+
+void Copier::start_on_gpu(const Operand& dst, const Operand& src, const sync::SharedWork& work) {
+  struct InFlight {
+    InFlight(sync::SharedWork held, const Operand& dst, const Operand& src)
+        : work(std::move(held)), copy(dst, src) {}
+
+    sync::SharedWork work;  // First, so that it is let go last.
+    GpuCopy copy;
+    Ticket ticket;
+  };
+  const auto flight = std::make_shared<InFlight>(work, dst, src);
+  flight->ticket = flight->copy.enqueue({0, 0, dst.sequence.bytes()});
+  watcher_.watch([ticket = &flight->ticket] { return ticket->is_reached(); },
+                 [flight] {
+                   if (flight->ticket.failure()) flight->work->fail(*flight->ticket.failure());
+                 });
+}
+
+void Copier::start_staged(const Operand& dst, const Operand& src, const sync::SharedWork& work) {
+  sync::spread(threads_, work, dst.sequence.bytes(), route::thresholds::pipeline_chunk,
+               [&dst, &src, &running = *work](layout::Range chunk) {
+                 copy_staged(dst, src, chunk, [&] { return running.should_stop(); });
+               });
+}
+
+}  // namespace peerlane::copier

@@ -1,0 +1,96 @@
+#include "copier/cpu_copy.hpp"
+
+#include <array>
+#include <atomic>
+#include <bit>
+#include <cstring>
+
+#include "copier/streaming_stores.hpp"
+#include "os/waiting.hpp"
+#include "route/thresholds.hpp"
+
+namespace peerlane::copier {
+namespace {
+
+std::byte* pointer(layout::Address address) { return reinterpret_cast<std::byte*>(address); }
+
+/// Transposed tensors come an element at a time, and a call to `memcpy` would cost more than the copy.
+void copy_cached(std::byte* dst, const std::byte* src, std::size_t bytes) {
+  if (bytes == 2) return void(std::memcpy(dst, src, 2));
+  if (bytes == 4) return void(std::memcpy(dst, src, 4));
+  std::memcpy(dst, src, bytes);
+}
+
+template <class Copy>
+void for_each_stretch(const layout::Sequence& dst, const layout::Sequence& src, Move move, Copy&& copy) {
+  if (move.bytes == 0) return;
+  layout::Cursor to(dst, move.dst_from);
+  layout::Cursor from(src, move.src_from);
+  layout::Stretch current = layout::next_stretch(to, from, move.bytes);
+  for (std::uint64_t left = move.bytes - current.bytes; left > 0; left -= current.bytes) {
+    // The hardware cannot guess where a scattered run begins.
+    const layout::Stretch next = layout::next_stretch(to, from, left);
+    __builtin_prefetch(pointer(next.src));
+    __builtin_prefetch(pointer(next.src) + 64);
+    copy(pointer(current.dst), pointer(current.src), current.bytes);
+    current = next;
+  }
+  copy(pointer(current.dst), pointer(current.src), current.bytes);
+}
+
+/// Which stores win depends on the CPU, the run length and the load. So real chunks are timed, and now and
+/// then one goes to the loser to see if that has changed. Updates may race, which only loses a sample.
+class StoreContest {
+ public:
+  bool should_stream() {
+    const unsigned turn = turns_.fetch_add(1, std::memory_order_relaxed);
+    if (turn < opening_turns) return turn % 2 == 0;
+    return (rates_[1].load(std::memory_order_relaxed) >= rates_[0].load(std::memory_order_relaxed)) !=
+           (turn % challenge_every == 0);
+  }
+
+  /// Page faults and preemption only ever slow a chunk, so a slow sample counts for little.
+  void record(bool streamed, double rate) {
+    std::atomic<double>& known = rates_[streamed ? 1 : 0];
+    const double before = known.load(std::memory_order_relaxed);
+    known.store(before + (rate - before) * (rate > before ? 0.5 : 0.05), std::memory_order_relaxed);
+  }
+
+ private:
+  static constexpr unsigned opening_turns = 16;
+  static constexpr unsigned challenge_every = 64;
+
+  std::atomic<unsigned> turns_ = 0;
+  std::array<std::atomic<double>, 2> rates_{};
+};
+
+/// One for each fourfold range of run lengths.
+std::array<StoreContest, 33> contests;
+
+}  // namespace
+
+void copy_on_cpu(const layout::Sequence& dst, const layout::Sequence& src, Move move) {
+  for_each_stretch(dst, src, move, [](auto... stretch) { copy_cached(stretch...); });
+}
+
+void copy_chunk_on_cpu(const layout::Sequence& dst, const layout::Sequence& src, Move move) {
+  static const CopyBytes stream = streaming_copy();
+  const std::uint64_t run = std::min({dst.mean_run(), src.mean_run(), move.bytes});
+  if (stream == nullptr || dst.bytes() < route::thresholds::streaming_copy ||
+      run < route::thresholds::streaming_run) {
+    return copy_on_cpu(dst, src, move);
+  }
+  StoreContest& contest = contests[std::bit_width(run) / 2];
+  const bool streams = contest.should_stream();
+  const auto start = os::Clock::now();
+  if (streams) {
+    for_each_stretch(dst, src, move, stream);
+    fence_streaming_stores();
+  } else {
+    copy_on_cpu(dst, src, move);
+  }
+  const os::Duration elapsed = os::Clock::now() - start;
+  contest.record(streams, static_cast<double>(move.bytes) / static_cast<double>(elapsed.count() + 1));
+}
+
+}  // namespace peerlane::copier

@@ -1,0 +1,91 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "copier/kernel_body.hpp"
+#include "cuda/handles.hpp"
+#include "memory/block.hpp"
+#include "os/failure.hpp"
+#include "os/waiting.hpp"
+#include "sync/counter.hpp"
+
+namespace peerlane::copier {
+
+/// One of the library's streams, and the counter that it raises as its work completes.
+struct GpuQueue {
+  cuda::Stream stream;
+  sync::Counter* completed = nullptr;
+  std::mutex mutex;
+  std::uint64_t issued = 0;
+  std::atomic<int> users = 0;
+};
+
+/// A point in a queue's work. A default one has been reached.
+class Ticket {
+ public:
+  Ticket() = default;
+  /// Marks the end of what has been queued so far. The queue's GPU must be current.
+  Ticket(int gpu, GpuQueue& queue);
+
+  /// True once that work has ended, well or in a fault.
+  bool is_reached();
+  const std::optional<os::Failure>& failure() const { return failure_; }
+
+  /// Blocks, and throws the fault if there was one.
+  void wait();
+
+ private:
+  int gpu_ = 0;
+  GpuQueue* queue_ = nullptr;
+  std::uint64_t number_ = 0;
+  os::Deadline next_fault_check_;
+  std::optional<os::Failure> failure_;
+};
+
+/// What the library keeps on one GPU, for the life of the process.
+class GpuStation {
+  struct Release {
+    void operator()(GpuQueue* queue) const { --queue->users; }
+  };
+
+ public:
+  using Lent = std::unique_ptr<GpuQueue, Release>;
+
+  struct Kernel {
+    std::size_t words;
+    cuda::FunctionHandle function;
+  };
+
+  /// The first call loads the kernels. A first launch can wait for the whole GPU, so make that call when
+  /// memory is registered, and not in a transfer.
+  static GpuStation& of(int gpu);
+
+  explicit GpuStation(int gpu);
+
+  /// The least busy queue, so that a small copy does not sit behind a large one.
+  Lent lend_queue();
+
+  /// Smallest first.
+  std::span<const Kernel> kernels() const { return kernels_; }
+
+  /// Room for a program that is too large for a launch. It comes back here when dropped, because freeing
+  /// would wait for the whole GPU.
+  std::shared_ptr<memory::Block> lend_scratch(std::uint64_t bytes);
+
+ private:
+  static constexpr std::size_t queue_count = 8;
+
+  int gpu_;
+  std::vector<Kernel> kernels_;
+  std::array<GpuQueue, queue_count> queues_;
+  std::mutex mutex_;
+  std::array<std::vector<std::shared_ptr<memory::Block>>, 64>
+      spare_scratch_;  ///< By the logarithm of the size.
+};
+
+}  // namespace peerlane::copier

@@ -1,0 +1,104 @@
+#include "copier/pipeline.hpp"
+
+#include <array>
+
+#include "copier/cpu_copy.hpp"
+#include "copier/gpu_copy.hpp"
+#include "memory/staging.hpp"
+#include "route/thresholds.hpp"
+
+namespace peerlane::copier {
+namespace {
+
+using memory::PinnedStaging;
+using route::Residence;
+
+/// A range cut into slices, which take turns in the slots of a buffer.
+class Slices {
+ public:
+  Slices(layout::Range range, std::span<std::byte> buffer, std::size_t slots)
+      : range_(range), buffer_(buffer), slots_(slots), size_(buffer.size() / slots) {}
+
+  std::uint64_t count() const { return (range_.bytes + size_ - 1) / size_; }
+  std::uint64_t position(std::uint64_t slice) const { return range_.from + slice * size_; }
+  std::span<std::byte> staged(std::uint64_t slice) const {
+    return buffer_.subspan(slot(slice), bytes(slice));
+  }
+  Move packing(std::uint64_t slice) const { return {slot(slice), position(slice), bytes(slice)}; }
+  Move unpacking(std::uint64_t slice) const { return {position(slice), slot(slice), bytes(slice)}; }
+
+ private:
+  std::uint64_t slot(std::uint64_t slice) const { return slice % slots_ * size_; }
+  std::uint64_t bytes(std::uint64_t slice) const { return std::min(size_, range_.bytes - slice * size_); }
+
+  layout::Range range_;
+  std::span<std::byte> buffer_;
+  std::size_t slots_;
+  std::uint64_t size_;
+};
+
+std::span<std::byte> host_buffer() {
+  struct alignas(4096) Buffer : std::array<std::byte, route::thresholds::packed_slice> {};
+  thread_local const auto buffer = std::make_unique<Buffer>();
+  return *buffer;
+}
+
+void pack_on_cpu(const Operand& src, layout::Range range, const Stop& stop, const SliceHandler& drain) {
+  const Operand buffer = Operand::of(host_buffer(), Residence::pageable);
+  const Slices slices(range, host_buffer(), 1);
+  for (std::uint64_t i = 0; i < slices.count() && !stop(); ++i) {
+    copy_on_cpu(buffer.sequence, src.sequence, slices.packing(i));
+    if (!drain(slices.staged(i), slices.position(i))) return;
+  }
+}
+
+void unpack_on_cpu(const Operand& dst, layout::Range range, const Stop& stop, const SliceHandler& fill) {
+  const Operand buffer = Operand::of(host_buffer(), Residence::pageable);
+  const Slices slices(range, host_buffer(), 1);
+  for (std::uint64_t i = 0; i < slices.count() && !stop() && fill(slices.staged(i), slices.position(i));
+       ++i) {
+    copy_chunk_on_cpu(dst.sequence, buffer.sequence, slices.unpacking(i));
+  }
+}
+
+void pack_on_gpu(const Operand& src, layout::Range range, const Stop& stop, const SliceHandler& drain) {
+  const auto staging = PinnedStaging::borrow(PinnedStaging::Use::from_gpu, src.gpu, stop);
+  if (!staging) return;
+  const Operand buffer = Operand::of(staging->bytes(), Residence::pinned);
+  const Slices slices(range, staging->bytes(), 2);
+  GpuCopy copy(buffer, src);
+  std::array<Ticket, 2> packed;
+  for (std::uint64_t i = 0, queued = 0; i < slices.count() && !stop(); ++i) {
+    for (; queued < std::min(i + 2, slices.count()); ++queued)
+      packed[queued % 2] = copy.enqueue(slices.packing(queued));
+    packed[i % 2].wait();
+    if (!drain(slices.staged(i), slices.position(i))) return;
+  }
+}
+
+void unpack_on_gpu(const Operand& dst, layout::Range range, const Stop& stop, const SliceHandler& fill) {
+  const auto staging = PinnedStaging::borrow(PinnedStaging::Use::to_gpu, dst.gpu, stop);
+  if (!staging) return;
+  const Operand buffer = Operand::of(staging->bytes(), Residence::pinned);
+  const Slices slices(range, staging->bytes(), 2);
+  GpuCopy copy(dst, buffer);
+  std::array<Ticket, 2> unpacked;
+  for (std::uint64_t i = 0; i < slices.count() && !stop(); ++i) {
+    unpacked[i % 2].wait();
+    if (!fill(slices.staged(i), slices.position(i))) break;
+    unpacked[i % 2] = copy.enqueue(slices.unpacking(i));
+  }
+  for (Ticket& ticket : unpacked) ticket.wait();
+}
+
+}  // namespace
+
+void pack_slices(const Operand& src, layout::Range range, const Stop& stop, const SliceHandler& drain) {
+  (src.on_gpu() ? pack_on_gpu : pack_on_cpu)(src, range, stop, drain);
+}
+
+void unpack_slices(const Operand& dst, layout::Range range, const Stop& stop, const SliceHandler& fill) {
+  (dst.on_gpu() ? unpack_on_gpu : unpack_on_cpu)(dst, range, stop, fill);
+}
+
+}  // namespace peerlane::copier

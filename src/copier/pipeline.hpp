@@ -1,0 +1,23 @@
+#pragma once
+
+// Moves a range of an operand through staging buffers, slice by slice. For GPU memory these are pinned, and
+// the GPU packs or unpacks one slice while the caller handles the other.
+//
+// A handler returns false to end early. Either way, the operand is not touched once these return.
+
+#include <functional>
+
+#include "copier/operand.hpp"
+
+namespace peerlane::copier {
+
+using Stop = std::function<bool()>;
+using SliceHandler = std::function<bool(std::span<std::byte> slice, std::uint64_t position)>;
+
+/// Packs slices of `src`, and hands each to `drain`, in order.
+void pack_slices(const Operand& src, layout::Range range, const Stop& stop, const SliceHandler& drain);
+
+/// Has `fill` supply each slice, in order, and unpacks them into `dst`.
+void unpack_slices(const Operand& dst, layout::Range range, const Stop& stop, const SliceHandler& fill);
+
+}  // namespace peerlane::copier

@@ -1,0 +1,130 @@
+#include "memory/gpu_block.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+
+#include <vector>
+
+#include "cuda/gpu.hpp"
+#include "cuda/handles.hpp"
+#include "memory/reaper.hpp"
+#include "peerlane/error.hpp"
+
+namespace peerlane::memory {
+namespace {
+
+using cuda::check;
+using cuda::driver;
+
+constexpr int posix_descriptor = 1;
+
+/// GPU memory, with the steps that undo its making. They run in reverse, so a half-made block is undone too.
+class GpuBlock final : public Block {
+ public:
+  explicit GpuBlock(int gpu) : gpu_(gpu) {}
+  GpuBlock(const GpuBlock&) = delete;
+  GpuBlock& operator=(const GpuBlock&) = delete;
+
+  ~GpuBlock() override {
+    cuda::release_on(gpu_, [&] {
+      for (; !undo_.empty(); undo_.pop_back()) undo_.back()();
+    });
+  }
+
+  Address address() const override { return address_; }
+
+  void allocate(std::uint64_t size) {
+    check(driver().cuMemAlloc_v2(&address_, size), "allocating GPU memory");
+    undo_.emplace_back([this] { driver().cuMemFree_v2(address_); });
+  }
+
+  void open(const cuda::IpcHandle& handle) {
+    constexpr unsigned lazy_peer_access = 1;
+    check(driver().cuIpcOpenMemHandle_v2(&address_, handle, lazy_peer_access),
+          "opening the peer's IPC handle");
+    undo_.emplace_back([this] { driver().cuIpcCloseMemHandle(address_); });
+  }
+
+  /// Takes over `handle`.
+  void map(cuda::AllocationHandle handle, std::uint64_t size) {
+    undo_.emplace_back([handle] { driver().cuMemRelease(handle); });
+    check(driver().cuMemAddressReserve(&address_, size, 0, 0, 0), "reserving GPU addresses");
+    undo_.emplace_back([this, size] { driver().cuMemAddressFree(address_, size); });
+    check(driver().cuMemMap(address_, size, 0, handle, 0), "mapping GPU memory");
+    undo_.emplace_back([this, size] { driver().cuMemUnmap(address_, size); });
+    const cuda::AccessDescription access{{.id = gpu_}};
+    check(driver().cuMemSetAccess(address_, size, &access, 1), "granting access to GPU memory");
+  }
+
+ private:
+  int gpu_;
+  Address address_ = 0;
+  std::vector<os::Task> undo_;
+};
+
+template <class Make>
+std::shared_ptr<Block> make_block(int gpu, Make&& make) {
+  const cuda::OnGpu on_gpu(gpu);
+  return retry_after_reaping([&] {
+    auto block = make_reaped<GpuBlock>(gpu);
+    make(*block);
+    return block;
+  });
+}
+
+}  // namespace
+
+Allocation allocate_on_gpu(std::uint64_t size, int gpu) {
+  const cuda::OnGpu on_gpu(gpu);
+  const cuda::AllocationProperties properties{.location = {.id = gpu}};
+  std::size_t granule = 0;
+  check(driver().cuMemGetAllocationGranularity(&granule, &properties, 0), "asking for the GPU's page size");
+
+  Allocation allocation;
+  allocation.size = (std::max<std::uint64_t>(size, 1) + granule - 1) / granule * granule;
+  cuda::AllocationHandle handle = 0;
+  allocation.block = make_block(gpu, [&](GpuBlock& block) {
+    check(driver().cuMemCreate(&handle, allocation.size, &properties, 0),
+          fmt::format("allocating {} bytes on cuda:{}", allocation.size, gpu).c_str());
+    block.map(handle, allocation.size);
+  });
+
+  int fd = -1;
+  check(driver().cuMemExportToShareableHandle(&fd, handle, posix_descriptor, 0), "exporting GPU memory");
+  allocation.fd = os::share(os::Fd(fd));
+  ::fcntl(fd, F_SETFD, FD_CLOEXEC);
+
+  const cuda::Stream stream = cuda::make_stream();
+  check(driver().cuMemsetD8Async(allocation.block->address(), 0, allocation.size, stream.get()),
+        "zeroing GPU memory");
+  check(driver().cuStreamSynchronize(stream.get()), "zeroing GPU memory");
+  return allocation;
+}
+
+std::shared_ptr<Block> map_on_gpu(const os::SharedFd& fd, std::uint64_t size, int gpu) {
+  if (!fd) throw Error("the descriptor of the peer's GPU memory did not arrive (raise `ulimit -n`)");
+  return make_block(gpu, [&](GpuBlock& block) {
+    cuda::AllocationHandle handle = 0;
+    void* by_value = reinterpret_cast<void*>(static_cast<std::intptr_t>(fd->get()));
+    check(driver().cuMemImportFromShareableHandle(&handle, by_value, posix_descriptor),
+          "importing GPU memory");
+    block.map(handle, size);
+  });
+}
+
+cuda::IpcHandle export_legacy(Address start, int gpu) {
+  const cuda::OnGpu on_gpu(gpu);
+  cuda::IpcHandle handle{};
+  check(driver().cuIpcGetMemHandle(&handle, start), "making an IPC handle");
+  return handle;
+}
+
+std::shared_ptr<Block> map_legacy(const cuda::IpcHandle& handle, int gpu) {
+  return make_block(gpu, [&](GpuBlock& block) { block.open(handle); });
+}
+
+std::shared_ptr<Block> allocate_scratch(std::uint64_t size, int gpu) {
+  return make_block(gpu, [&](GpuBlock& block) { block.allocate(size); });
+}
+
+}  // namespace peerlane::memory

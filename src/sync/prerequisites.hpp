@@ -1,0 +1,40 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "cuda/handles.hpp"
+#include "sync/outcome.hpp"
+
+namespace peerlane::sync {
+
+/// What a transfer or a share must wait for. The host watches these and starts the work afterwards, so that
+/// none of our streams ever waits, and one slow producer holds up no other transfer.
+class Prerequisites {
+ public:
+  /// The work queued on a stream so far.
+  void add_stream(int gpu, cuda::StreamHandle stream);
+  /// An application's event, as it is recorded now.
+  void add_event(cuda::EventHandle event);
+  void add_outcome(std::shared_ptr<const Outcome> outcome);
+
+  /// True once all are met, or one has failed. Does not throw.
+  bool are_settled();
+  const std::optional<os::Failure>& failure() const { return failure_; }
+
+ private:
+  struct Mark {
+    int gpu;
+    cuda::Event event;
+    cuda::Stream stream{};
+  };
+
+  bool has_passed(const Mark& mark);
+
+  std::vector<Mark> marks_;
+  std::vector<std::shared_ptr<const Outcome>> outcomes_;
+  std::optional<os::Failure> failure_;
+};
+
+}  // namespace peerlane::sync

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <list>
+#include <mutex>
+
+#include "os/thread_pool.hpp"
+
+namespace peerlane::sync {
+
+/// Polls for what cannot wake a thread, such as the end of GPU work. Its thread runs only while there is
+/// something to watch. A caller who waits lends a hand through `poll`, and so hears first.
+class Watcher {
+ public:
+  Watcher() = default;
+  Watcher(const Watcher&) = delete;
+  Watcher& operator=(const Watcher&) = delete;
+  ~Watcher();
+
+  /// Asks `ready`, which must be quick and not throw, until it is true. Then runs `then`, with no lock held.
+  void watch(std::function<bool()> ready, os::Task then);
+
+  void poll();
+
+  bool is_watching() const { return watching_.load(std::memory_order_relaxed) > 0; }
+
+  /// Makes the thread look now, rather than at its next turn.
+  void nudge() { nudged_.notify_one(); }
+
+  /// Waits until nothing is watched, and ends the thread.
+  void retire();
+
+ private:
+  struct Entry {
+    std::function<bool()> ready;
+    os::Task then;
+  };
+
+  void patrol();
+
+  std::mutex mutex_;
+  std::condition_variable nudged_;
+  std::list<Entry> entries_;
+  std::atomic<std::size_t> watching_ = 0;
+  os::Deadline last_added_;
+  bool patrolling_ = false;
+  os::ThreadPool thread_{"peerlane-watch", 1};
+};
+
+}  // namespace peerlane::sync

@@ -1,0 +1,37 @@
+#include "sync/work.hpp"
+
+#include <atomic>
+
+namespace peerlane::sync {
+namespace {
+
+struct Chunks {
+  os::ThreadPool& pool;
+  SharedWork work;
+  std::uint64_t bytes;
+  std::uint64_t chunk;
+  std::function<void(layout::Range)> body;
+  std::atomic<std::uint64_t> next = 0;
+};
+
+void take_turn(const std::shared_ptr<Chunks>& chunks) {
+  do {
+    const std::uint64_t from = chunks->next.fetch_add(chunks->chunk);
+    if (from >= chunks->bytes || chunks->work->should_stop()) return;
+    chunks->work->attempt([&] { chunks->body({from, std::min(chunks->chunk, chunks->bytes - from)}); });
+  } while (chunks->next >= chunks->bytes || !chunks->pool.has_backlog());
+  chunks->pool.submit([chunks] { take_turn(chunks); });
+}
+
+}  // namespace
+
+void spread(os::ThreadPool& pool, const SharedWork& work, std::uint64_t bytes, std::uint64_t wanted_chunk,
+            std::function<void(layout::Range)> body) {
+  const std::uint64_t chunk = layout::chunk_bytes(bytes, wanted_chunk, pool.max_threads());
+  const std::shared_ptr<Chunks> chunks(new Chunks{pool, work, bytes, chunk, std::move(body)});
+  for (int thread = 0; thread < pool.max_threads() && thread * chunk < bytes; ++thread) {
+    pool.submit([chunks] { take_turn(chunks); });
+  }
+}
+
+}  // namespace peerlane::sync

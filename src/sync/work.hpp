@@ -1,0 +1,45 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "layout/sequence.hpp"
+#include "os/failure.hpp"
+#include "os/thread_pool.hpp"
+
+namespace peerlane::sync {
+
+/// A transfer, as those who move its bytes see it. Each holds a reference for as long as it may touch the
+/// memory, and the transfer is done when the last lets go. So never let go under a lock.
+class Work {
+ public:
+  Work() = default;
+  Work(const Work&) = delete;
+  Work& operator=(const Work&) = delete;
+  virtual ~Work() = default;
+
+  /// True once it has failed, for whatever cause. Asked between steps.
+  virtual bool should_stop() = 0;
+
+  /// The first failure counts.
+  virtual void fail(os::Failure failure) = 0;
+
+  /// Runs `step` unless the work has stopped, and fails the work with what it throws.
+  template <class Step>
+  void attempt(Step&& step) {
+    try {
+      if (!should_stop()) step();
+    } catch (...) {
+      fail(os::Failure::current());
+    }
+  }
+};
+
+using SharedWork = std::shared_ptr<Work>;
+
+/// Runs `body` on each chunk of `bytes`, on as many of the pool's threads as there are chunks for.
+/// Transfers that share the pool take turns chunk by chunk.
+void spread(os::ThreadPool& pool, const SharedWork& work, std::uint64_t bytes, std::uint64_t wanted_chunk,
+            std::function<void(layout::Range)> body);
+
+}  // namespace peerlane::sync
