@@ -1,0 +1,119 @@
+#include "lanes/shm/ring.hpp"
+
+#include <poll.h>
+
+#include <array>
+#include <atomic>
+#include <cstring>
+
+#include "os/shared_memory.hpp"
+#include "os/socket.hpp"
+#include "route/thresholds.hpp"
+
+namespace peerlane::lanes {
+namespace {
+
+/// Small enough to stay in the cache between the two copies.
+constexpr std::uint64_t capacity = 512 << 10;
+/// Published in steps, so that both ends copy at once.
+constexpr std::uint64_t step = capacity / 4;
+
+struct Shared {
+  struct alignas(128) End {
+    std::array<std::atomic<std::uint64_t>, 2> moved;  ///< In all, by `Flow`.
+    std::atomic<std::uint32_t> sleeping;
+  };
+
+  std::array<End, 2> ends;
+  alignas(4096) std::array<std::array<std::byte, capacity>, 2> sent_by;
+};
+
+class Rings final : public Channel {
+ public:
+  explicit Rings(os::SharedFd socket)
+      : Channel(std::move(socket)), memory_("peerlane-ring", sizeof(Shared)), end_(0) {
+    memory_.commit();
+    ring_bell(memory_.fd().get());
+  }
+
+  Rings(os::SharedFd socket, const os::SharedFd& memfd)
+      : Channel(std::move(socket)), memory_(memfd, sizeof(Shared)), end_(1) {}
+
+  std::size_t move_some(Flow flow, std::span<const iovec> buffers) override {
+    std::byte* ring = shared().sent_by[flow == Flow::out ? end_ : 1 - end_].data();
+    std::uint64_t& moved = moved_[index(flow)];
+    const std::uint64_t start = moved % capacity;
+    const std::uint64_t room = std::min({available(flow), step, capacity - start});
+    std::uint64_t count = 0;
+    for (auto buffer = buffers.begin(); buffer != buffers.end() && count < room; ++buffer) {
+      const std::size_t bytes = std::min<std::uint64_t>(buffer->iov_len, room - count);
+      std::byte* slot = ring + start + count;
+      flow == Flow::out ? std::memcpy(slot, buffer->iov_base, bytes)
+                        : std::memcpy(buffer->iov_base, slot, bytes);
+      count += bytes;
+    }
+    if (count == 0) return 0;
+    moved += count;
+    own().moved[index(flow)] = moved;
+    if (other().sleeping != 0 && other().sleeping.exchange(0) != 0) ring_bell(nullptr);
+    return count;
+  }
+
+  bool wait(Flow flow, os::Deadline deadline) override {
+    const auto ready = [&] { return available(flow) > 0; };
+    if (os::spin_until(std::min(deadline, os::Clock::now() + std::chrono::microseconds(100)), ready))
+      return true;
+    while (true) {
+      // Said before the last look, so the other end either sees this or has been seen.
+      own().sleeping = 1;
+      if (ready()) break;
+      if (!os::wait_for_fd(socket().get(), POLLIN, deadline)) return false;
+      if (ready()) break;
+      std::array<char, 256> bells{};
+      const iovec buffer{bells.data(), bells.size()};
+      os::receive_some(socket(), {&buffer, 1});
+    }
+    own().sleeping = 0;
+    return true;
+  }
+
+  std::uint64_t shortest_direct_run() const override { return route::thresholds::ring_run; }
+
+ private:
+  static std::size_t index(Flow flow) { return static_cast<std::size_t>(flow); }
+  Shared& shared() const { return *reinterpret_cast<Shared*>(memory_.data()); }
+  Shared::End& own() const { return shared().ends[end_]; }
+  Shared::End& other() const { return shared().ends[1 - end_]; }
+
+  /// The other end may write any number here. `move_some` stays within the ring whatever this says.
+  std::uint64_t available(Flow flow) const {
+    return flow == Flow::in ? other().moved[index(Flow::out)] - moved_[index(Flow::in)]
+                            : capacity - (moved_[index(Flow::out)] - other().moved[index(Flow::in)]);
+  }
+
+  void ring_bell(const os::Fd* attached) {
+    char bell = 0;
+    const iovec buffer{&bell, 1};
+    os::send_some(socket(), {&buffer, 1}, attached);
+  }
+
+  os::SharedMemory memory_;
+  std::size_t end_;
+  std::array<std::uint64_t, 2> moved_{};
+};
+
+}  // namespace
+
+std::unique_ptr<Channel> create_rings(os::SharedFd socket) {
+  return std::make_unique<Rings>(std::move(socket));
+}
+
+std::unique_ptr<Channel> join_rings(os::SharedFd socket) {
+  char bell = 0;
+  const iovec buffer{&bell, 1};
+  os::SharedFd memfd;
+  os::receive_some(*socket, {&buffer, 1}, &memfd);
+  return std::make_unique<Rings>(std::move(socket), memfd);
+}
+
+}  // namespace peerlane::lanes

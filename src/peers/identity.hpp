@@ -1,0 +1,30 @@
+#pragma once
+
+#include "os/waiting.hpp"
+#include "route/lanes.hpp"
+#include "wire/codec.hpp"
+#include "wire/ticket.hpp"
+
+namespace peerlane::peers {
+
+/// Who a context is, and the terms on which it meets others.
+class Identity {
+ public:
+  Identity(route::LaneSet allowed, os::Duration timeout) : lanes(allowed), peer_timeout(timeout) {}
+
+  /// Each ticket's secret is derived, so a revoked token can still be told from a forged one.
+  wire::Bits128 secret_of(std::uint64_t share) const {
+    return wire::sign(master_, "ticket", wire::encode(share));
+  }
+
+  const wire::ContextId id = wire::random_bits();
+  const route::LaneSet lanes;
+  const os::Duration peer_timeout;
+
+ private:
+  wire::Bits128 master_ = wire::random_bits();
+};
+
+inline std::string socket_name(const wire::ContextId& id) { return "peerlane-" + wire::name_of(id); }
+
+}  // namespace peerlane::peers

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <list>
+
+#include "peers/addresses.hpp"
+#include "peers/handshake.hpp"
+#include "peers/roster.hpp"
+
+namespace peerlane::peers {
+
+/// Accepts sockets and answers their handshakes, all on the control thread, so a stranger costs one
+/// descriptor for a while and no thread.
+class Listener {
+ public:
+  struct Hooks {
+    /// Throws unless a token of that share still admits its holder.
+    std::function<void(std::uint64_t share)> check_share;
+    /// Takes an authenticated data socket.
+    std::function<void(const SharedPeer&, const wire::Hello&, os::SharedFd)> data_socket;
+  };
+
+  Listener(const Identity& self, std::string_view listen, os::Reactor& reactor, Roster& roster);
+
+  void start(Hooks hooks);
+
+  /// The text that lets somebody in: the context's address, or a share's token.
+  std::string ticket_for(std::uint64_t share) const;
+
+  /// Only after the control thread has ended.
+  void close();
+
+ private:
+  struct Visitor {
+    os::SharedFd socket;
+    os::Reactor::Timer patience{};
+    wire::FrameReader reader{wire::max_handshake_bytes};
+    wire::Hello hello{};
+    std::optional<Transcript> transcript{};
+  };
+  using Visit = std::list<Visitor>::iterator;
+
+  void watch(const os::Fd& listener);
+  void accept_from(const os::Fd& listener);
+  void read_from(Visit visit);
+  void challenge(Visitor& visitor, const wire::Frame& hello);
+  wire::Bits128 secret_for(const wire::Hello& hello) const;
+  void admit(const Visitor& visitor, const wire::Proof& proof);
+  Visitor dismiss(Visit visit);
+
+  const Identity& self_;
+  os::Reactor& reactor_;
+  Roster& roster_;
+  Hooks hooks_;
+  os::Fd unix_;
+  TcpListener tcp_;
+  std::list<Visitor> visitors_;  ///< Oldest first.
+};
+
+}  // namespace peerlane::peers

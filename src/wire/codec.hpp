@@ -1,0 +1,150 @@
+#pragma once
+
+// Values as bytes: integers are little-endian at their own width, a string or a vector has a 32-bit count in
+// front, an optional has a flag, and a struct is the members that its `fields()` lists.
+
+#include <array>
+#include <bit>
+#include <cstdint>
+#include <cstring>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <tuple>
+#include <type_traits>
+#include <vector>
+
+#include "layout/segments.hpp"
+#include "os/failure.hpp"
+#include "os/socket.hpp"
+#include "route/lanes.hpp"
+
+namespace peerlane::wire {
+
+static_assert(std::endian::native == std::endian::little);
+
+inline auto fields(os::Failure& v) { return std::tie(v.kind, v.message); }
+inline auto fields(os::Endpoint& v) { return std::tie(v.host, v.port); }
+inline auto fields(route::LaneSet& v) { return std::tie(v.bits); }
+inline auto fields(layout::Step& v) { return std::tie(v.kind, v.arguments); }
+inline auto fields(layout::Piece& v) { return std::tie(v.offset, v.bytes); }
+inline auto fields(layout::Segments& v) { return std::tie(v.addresses, v.sizes); }
+auto fields(auto& v) -> decltype(v.fields()) { return v.fields(); }
+
+template <class T>
+concept Scalar = (std::is_integral_v<T> || std::is_enum_v<T>)&&!std::is_same_v<T, bool>;
+
+/// Throws `Error`.
+[[noreturn]] void throw_malformed();
+
+class Writer {
+ public:
+  std::string take() { return std::move(bytes_); }
+
+  void put(bool value) { put(static_cast<std::uint8_t>(value)); }
+  void put(const std::string& text) { put_all(text); }
+  template <class T>
+  void put(const std::vector<T>& values) {
+    put_all(values);
+  }
+  template <std::size_t Size>
+  void put(const std::array<std::uint8_t, Size>& bytes) {
+    put_raw(bytes.data(), Size);
+  }
+  template <class T>
+  void put(const std::optional<T>& value) {
+    put(value.has_value());
+    if (value) put(*value);
+  }
+  template <class T>
+  void put(const T& value) {
+    if constexpr (Scalar<T>) {
+      put_raw(&value, sizeof value);
+    } else {
+      std::apply([this](const auto&... member) { (this->put(member), ...); }, fields(const_cast<T&>(value)));
+    }
+  }
+
+ private:
+  void put_raw(const void* data, std::size_t size) { bytes_.append(static_cast<const char*>(data), size); }
+
+  template <class Values>
+  void put_all(const Values& values) {
+    put(static_cast<std::uint32_t>(values.size()));
+    if constexpr (Scalar<typename Values::value_type>) {
+      put_raw(values.data(), values.size() * sizeof values[0]);
+    } else {
+      for (const auto& value : values) put(value);
+    }
+  }
+
+  std::string bytes_;
+};
+
+/// Throws if the bytes run out. Bytes left over are ignored, so that a later version may append fields.
+class Reader {
+ public:
+  explicit Reader(std::string_view bytes) : rest_(bytes) {}
+
+  void get(bool& value) { value = take(1)[0] != 0; }
+  void get(std::string& text) { text = take(count()); }
+  template <class T>
+  void get(std::vector<T>& values) {
+    const std::size_t size = count();
+    if constexpr (Scalar<T>) {
+      const std::string_view bytes = take(size * sizeof(T));
+      values.resize(size);
+      if (size != 0) std::memcpy(values.data(), bytes.data(), bytes.size());
+    } else {
+      while (values.size() < size) get(values.emplace_back());
+    }
+  }
+  template <std::size_t Size>
+  void get(std::array<std::uint8_t, Size>& bytes) {
+    std::memcpy(bytes.data(), take(Size).data(), Size);
+  }
+  template <class T>
+  void get(std::optional<T>& value) {
+    if (take(1)[0] != 0) get(value.emplace());
+  }
+  template <class T>
+  void get(T& value) {
+    if constexpr (Scalar<T>) {
+      std::memcpy(&value, take(sizeof value).data(), sizeof value);
+    } else {
+      std::apply([this](auto&... member) { (this->get(member), ...); }, fields(value));
+    }
+  }
+
+ private:
+  std::string_view take(std::size_t size) {
+    if (size > rest_.size()) throw_malformed();
+    const std::string_view taken = rest_.substr(0, size);
+    rest_.remove_prefix(size);
+    return taken;
+  }
+
+  std::size_t count() {
+    std::uint32_t value = 0;
+    get(value);
+    return value;
+  }
+
+  std::string_view rest_;
+};
+
+template <class... Values>
+std::string encode(const Values&... values) {
+  Writer writer;
+  (writer.put(values), ...);
+  return writer.take();
+}
+
+template <class T>
+T decode(std::string_view bytes) {
+  T value{};
+  Reader(bytes).get(value);
+  return value;
+}
+
+}  // namespace peerlane::wire

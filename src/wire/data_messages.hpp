@@ -1,0 +1,43 @@
+#pragma once
+
+// What a data channel carries. One side asks and the other serves, a chunk at a time:
+//
+//   get:  ChunkRequest ->   <- Verdict, and if that is good: the bytes, Verdict
+//   put:  ChunkRequest, the bytes ->   <- Verdict
+//
+// Once begun, the bytes are sent in full. An owner that must stop pads or discards the rest, and says so in
+// the last verdict.
+
+#include "route/route.hpp"
+#include "wire/frame.hpp"
+
+namespace peerlane::wire {
+
+/// A far view: an entry of a share, and what was done to it.
+struct Target {
+  std::uint64_t share = 0;
+  std::uint32_t entry = 0;
+  std::vector<layout::Step> steps;
+  auto fields() { return std::tie(share, entry, steps); }
+};
+
+struct ChunkRequest {
+  static constexpr Type type = Type::chunk_request;
+  static constexpr std::uint64_t max_bytes = 256 << 20;
+  route::Direction direction{};
+  std::uint64_t transfer = 0;
+  /// The chunk, as positions in the targets laid end to end.
+  std::uint64_t from = 0;
+  std::uint64_t bytes = 0;
+  /// Left out if the channel's last request was for the same transfer.
+  std::vector<Target> targets{};
+  auto fields() { return std::tie(direction, transfer, from, bytes, targets); }
+};
+
+struct Verdict {
+  static constexpr Type type = Type::verdict;
+  std::optional<os::Failure> failure{};
+  auto fields() { return std::tie(failure); }
+};
+
+}  // namespace peerlane::wire

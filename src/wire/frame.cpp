@@ -1,0 +1,43 @@
+#include "wire/frame.hpp"
+
+#include "os/log.hpp"
+#include "peerlane/error.hpp"
+
+namespace peerlane::wire {
+
+void throw_malformed() { throw Error("the other side sent what is not peerlane's protocol"); }
+
+std::string Frame::on_the_wire() const {
+  if (body.size() > max_frame_bytes) {
+    throw Unsupported(
+        fmt::format("describing these views takes {} bytes, and the limit is {}; use fewer at a time",
+                    body.size(), max_frame_bytes));
+  }
+  return encode(type, body);
+}
+
+std::optional<Frame> FrameReader::read(const os::Fd& socket) {
+  // The body grows as it arrives, so a header alone cannot claim much memory.
+  constexpr std::size_t step = 1 << 20;
+  while (received_ < sizeof header_ + header_.bytes) {
+    iovec rest{};
+    if (received_ < sizeof header_) {
+      rest = {reinterpret_cast<char*>(&header_) + received_, sizeof header_ - received_};
+    } else {
+      if (header_.bytes > max_bytes_) throw_malformed();
+      const std::size_t filled = received_ - sizeof header_;
+      frame_.body.resize(std::min<std::size_t>(header_.bytes, filled + step));
+      rest = {frame_.body.data() + filled, frame_.body.size() - filled};
+    }
+    const std::size_t count = os::receive_some(socket, {&rest, 1}, &frame_.attached);
+    if (count == 0) return std::nullopt;
+    received_ += count;
+  }
+  received_ = 0;
+  frame_.type = std::exchange(header_, {}).type;
+  return std::exchange(frame_, {});
+}
+
+os::Failure from_peer(const os::Failure& failure) { return {failure.kind, os::printable(failure.message)}; }
+
+}  // namespace peerlane::wire

@@ -1,0 +1,121 @@
+#pragma once
+
+// Opening shares, and describing the memory behind them.
+
+#include "wire/frame.hpp"
+#include "wire/secrets.hpp"
+
+namespace peerlane::wire {
+
+struct Open {
+  static constexpr Type type = Type::open;
+  std::uint64_t request = 0;
+  /// Either a name, or a share and the proof of its secret.
+  std::optional<std::string> name{};
+  std::uint64_t share = 0;
+  Bits128 proof{};
+  auto fields() { return std::tie(request, name, share, proof); }
+};
+
+/// A `layout::Selection`, flattened.
+struct FlatSelection {
+  struct Dim {
+    std::int64_t extent = 0;
+    std::int64_t stride = 0;
+    std::vector<std::int64_t> table;
+    auto fields() { return std::tie(extent, stride, table); }
+  };
+
+  Shape shape;
+  DType dtype{};
+  bool distinct = false;
+  std::int64_t origin = 0;
+  std::vector<Dim> dims{};
+  std::vector<layout::Piece> pieces{};
+  auto fields() { return std::tie(shape, dtype, distinct, origin, dims, pieces); }
+};
+
+FlatSelection flatten(const layout::Selection& selection);
+
+/// Throws unless the selection is sound and lies within `segments`.
+layout::Selection restore(FlatSelection flat, const layout::Segments& segments);
+
+struct LeaseSlot {
+  std::uint32_t index = 0;
+  std::uint32_t generation = 0;
+  auto fields() { return std::tie(index, generation); }
+};
+
+struct Opened {
+  struct Entry {
+    std::string name;
+    std::uint64_t region = 0;
+    FlatSelection selection;
+    auto fields() { return std::tie(name, region, selection); }
+  };
+
+  static constexpr Type type = Type::opened;
+  std::uint64_t request = 0;
+  std::uint64_t share = 0;
+  Bits128 proof{};
+  bool writable = false;
+  bool is_bundle = false;
+  std::optional<LeaseSlot> lease{};
+  std::vector<Entry> entries{};
+  auto fields() { return std::tie(request, share, proof, writable, is_bundle, lease, entries); }
+};
+
+struct NotOpened {
+  static constexpr Type type = Type::not_opened;
+  std::uint64_t request = 0;
+  os::Failure failure;
+  auto fields() { return std::tie(request, failure); }
+};
+
+/// Precedes the first `Opened` that has a lease.
+struct LeaseTable {
+  static constexpr Type type = Type::lease_table;
+  os::SharedFd attached;
+  static auto fields() { return std::tie(); }
+};
+
+/// How to map one allocation. Precedes the `Region` that lies in it.
+struct Offer {
+  static constexpr Type type = Type::offer;
+  Lane lane = Lane::local;
+  /// Never repeats in the owner's process.
+  std::uint64_t id = 0;
+  /// In the owner's address space.
+  std::uint64_t address = 0;
+  std::uint64_t size = 0;
+  /// Whatever else the lane needs.
+  std::string handle{};
+  os::SharedFd attached{};
+  auto fields() { return std::tie(lane, id, address, size, handle); }
+};
+
+/// Sent once to a peer, before the first `Opened` that refers to it.
+struct Region {
+  struct Gpu {
+    std::uint16_t index = 0;
+    Bits128 uuid{};
+    auto fields() { return std::tie(index, uuid); }
+  };
+
+  static constexpr Type type = Type::region;
+  std::uint64_t id = 0;
+  std::optional<Gpu> gpu{};
+  layout::Segments segments{};
+  /// An offer's id for each segment, unless something is in the way of mapping.
+  std::vector<std::uint64_t> offers{};
+  std::string obstacle{};
+  auto fields() { return std::tie(id, gpu, segments, offers, obstacle); }
+};
+
+struct ForgetRegion {
+  static constexpr Type type = Type::forget_region;
+  std::uint64_t id = 0;
+  auto fields() { return std::tie(id); }
+};
+
+}  // namespace peerlane::wire

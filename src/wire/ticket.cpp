@@ -1,0 +1,96 @@
+#include "wire/ticket.hpp"
+
+#include <fmt/core.h>
+#include <openssl/evp.h>
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "peerlane/error.hpp"
+#include "wire/codec.hpp"
+
+namespace peerlane::wire {
+namespace {
+
+// "pl", the format's version, and the kind.
+constexpr std::string_view token_prefix = "pl1t.";
+constexpr std::string_view address_prefix = "pl1a.";
+constexpr std::size_t checksum_bytes = 4;
+constexpr std::size_t longest_text = 8192;
+
+std::string_view trimmed(std::string_view text) {
+  constexpr std::string_view white = " \t\r\n\v\f";
+  text.remove_prefix(std::min(text.find_first_not_of(white), text.size()));
+  return text.substr(0, text.find_last_not_of(white) + 1);
+}
+
+const unsigned char* bytes_of(std::string_view text) {
+  return reinterpret_cast<const unsigned char*>(text.data());
+}
+unsigned char* buffer_of(std::string& text) { return reinterpret_cast<unsigned char*>(text.data()); }
+
+std::string to_base64url(std::string_view bytes) {
+  std::string text(bytes.size() / 3 * 4 + 5, '\0');
+  text.resize(EVP_EncodeBlock(buffer_of(text), bytes_of(bytes), static_cast<int>(bytes.size())));
+  std::ranges::replace(text, '+', '-');
+  std::ranges::replace(text, '/', '_');
+  std::erase(text, '=');
+  return text;
+}
+
+/// Lenient; the caller encodes the result again and compares.
+std::string from_base64url(std::string text) {
+  std::ranges::replace(text, '-', '+');
+  std::ranges::replace(text, '_', '/');
+  text.resize((text.size() + 3) / 4 * 4, 'A');
+  std::string bytes(text.size(), '\0');
+  bytes.resize(std::max(0, EVP_DecodeBlock(buffer_of(bytes), bytes_of(text), static_cast<int>(text.size()))));
+  return bytes;
+}
+
+Ticket parse(std::string_view given, std::string_view prefix, std::string_view kind) {
+  const std::string_view text = trimmed(given);
+  if (!text.starts_with(prefix)) {
+    const std::string_view cause =
+        text.starts_with(token_prefix)     ? "it is a token; pass it to open()"
+        : text.starts_with(address_prefix) ? "it is a context's address; pass it to connect()"
+        : looks_like_ticket(text)          ? "it comes from another version of peerlane; update this side"
+                                  : "pass what share() returned, or a context's address to connect()";
+    throw std::invalid_argument(
+        fmt::format("this is not a peerlane {}, which begins with '{}': {}", kind, prefix, cause));
+  }
+  try {
+    auto ticket = decode<Ticket>(from_base64url(std::string(text.substr(prefix.size(), longest_text))));
+    if (to_text(ticket) == text) return ticket;
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): reported like any other damage
+  }
+  throw std::invalid_argument(
+      fmt::format("this {} is garbled or cut short; pass it on whole and unchanged", kind));
+}
+
+}  // namespace
+
+std::string name_of(const ContextId& id) {
+  std::string name;
+  for (std::size_t i = 0; i < id.size() / 2; ++i) name += fmt::format("{:02x}", id[i]);
+  return name;
+}
+
+std::string to_text(const Ticket& ticket) {
+  std::string bytes = encode(ticket);
+  bytes += encode(sign({}, "checksum", bytes)).substr(0, checksum_bytes);
+  return std::string(ticket.share == Ticket::address ? address_prefix : token_prefix) + to_base64url(bytes);
+}
+
+bool looks_like_ticket(std::string_view text) {
+  text = trimmed(text);
+  if (!text.starts_with("pl")) return false;
+  const std::size_t kind = text.find_first_not_of("0123456789", 2);
+  return kind > 2 && kind < text.size() && (text.substr(kind, 2) == "t." || text.substr(kind, 2) == "a.");
+}
+
+Ticket parse_token(std::string_view text) { return parse(text, token_prefix, "token"); }
+
+Ticket parse_address(std::string_view text) { return parse(text, address_prefix, "address"); }
+
+}  // namespace peerlane::wire
