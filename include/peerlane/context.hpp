@@ -48,7 +48,7 @@ class PEERLANE_API Context {
   /// A secret that lets its holder connect, and open shares by name.
   const std::string& address() const;
 
-  /// Blocks until connected. A context that is already a peer is not dialled again.
+  /// Blocks until connected. Repeating it gives the same connection.
   Peer connect(std::string_view address, const ConnectOptions& options = {});
 
   /// The next peer that connected by `address`. Blocks, or throws `Timeout`.
@@ -94,7 +94,7 @@ class PEERLANE_API Context {
   Plan plan(const Bundle& dst, const Bundle& src);
 
  private:
-  const std::shared_ptr<detail::Core>& core() const;
+  const std::shared_ptr<detail::Core>& core(bool even_if_closed = false) const;
 
   std::shared_ptr<detail::Core> core_;
 };

@@ -1,0 +1,43 @@
+#include "api/core.hpp"
+
+#include "memory/reaper.hpp"
+#include "peerlane/error.hpp"
+
+namespace peerlane::detail {
+
+Core::Core(const Options& resolved)
+    : options(resolved),
+      identity(route::LaneSet::of(*options.lanes), std::chrono::ceil<os::Duration>(*options.peer_timeout)) {
+  listener.start({std::bind_front(&shares::Shelf::check_live, &shelf),
+                  std::bind_front(&peers::DataSockets::arrived, &sockets)});
+}
+
+void Core::check_open() const {
+  if (fork_depth != os::fork_depth())
+    throw Error("this context belongs to the parent process; make a new one after a fork");
+  if (is_closed) throw Error("the context is closed");
+}
+
+os::Deadline Core::patient_deadline(TimeLimit timeout) const {
+  return os::deadline_after(timeout.value_or(*options.peer_timeout));
+}
+
+void Core::close(os::Deadline deadline) {
+  if (fork_depth != os::fork_depth()) return;
+  const std::lock_guard lock(closing);
+  is_closed = true;
+  inbox.close();
+  engine.shut();
+  // The goodbye comes first, so that peers learn of the closing rather than of a revocation.
+  roster.close();
+  shelf.close();
+  shelf.revoke_all(deadline);
+  if (!engine.drain(deadline)) throw StillInUse("a transfer is still running on the GPU; repeat this call");
+  reactor.stop();
+  listener.close();
+  threads.retire();
+  watcher.retire();
+  memory::await_reaper();
+}
+
+}  // namespace peerlane::detail

@@ -1,0 +1,49 @@
+#pragma once
+
+#include "messaging/inbox.hpp"
+#include "peers/listener.hpp"
+#include "shares/opener.hpp"
+#include "shares/shelf.hpp"
+#include "transfer/engine.hpp"
+#include "transfer/server.hpp"
+
+namespace peerlane::detail {
+
+/// The parts of a context, each after those that it uses. Handles keep it alive; once closed it is inert.
+struct Core {
+  explicit Core(const Options& resolved);
+
+  /// Throws if it is closed, or was inherited over a fork.
+  void check_open() const;
+
+  /// For calls whose time limit is the peer timeout by default.
+  os::Deadline patient_deadline(TimeLimit timeout) const;
+
+  /// Throws `StillInUse` at the deadline, and can be repeated.
+  void close(os::Deadline deadline);
+
+  const Options options;
+  const unsigned fork_depth = os::fork_depth();
+  std::atomic<bool> is_closed = false;
+  std::mutex closing;
+
+  peers::Identity identity;
+  os::Reactor reactor;
+  /// For tasks that block: dialling, and moving bytes over links.
+  os::ThreadPool threads{"peerlane-io", os::ThreadPool::unbounded};
+  sync::Watcher watcher;
+  peers::Roster roster{identity, reactor};
+  peers::Listener listener{identity, *options.listen, reactor, roster};
+  peers::Dialler dialler{identity, roster, threads};
+  shares::Shelf shelf{identity, roster, reactor, threads, watcher};
+  shares::Opener opener{roster};
+  transfer::Server server{roster, shelf, reactor, threads, identity.peer_timeout};
+  peers::DataSockets sockets{roster, dialler, threads, identity.peer_timeout,
+                             std::bind_front(&transfer::Server::adopt, &server)};
+  transfer::Client client{roster, sockets, threads, *options.threads, identity.peer_timeout};
+  transfer::Engine engine{*options.threads, *options.strict, watcher, &client};
+  messaging::Inbox inbox{roster};
+  const std::string address = listener.ticket_for(wire::Ticket::address);
+};
+
+}  // namespace peerlane::detail

@@ -1,0 +1,87 @@
+#include "api/options.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cstdlib>
+#include <sstream>
+#include <stdexcept>
+
+#include "os/process.hpp"
+#include "route/lanes.hpp"
+
+namespace peerlane::detail {
+namespace {
+
+constexpr int max_threads = 64;
+constexpr Seconds shortest_timeout{0.01};
+constexpr Seconds longest_timeout = std::chrono::days(365);
+
+template <class Number>
+Number parse_number(const std::string& text) {
+  Number value{};
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error != std::errc() || end != text.data() + text.size()) {
+    throw std::invalid_argument(std::is_integral_v<Number> ? "it must be a whole number"
+                                                           : "it must be a number");
+  }
+  return value;
+}
+
+bool parse_flag(std::string text) {
+  std::ranges::transform(text, text.begin(), [](unsigned char c) { return std::tolower(c); });
+  if (text == "1" || text == "true" || text == "yes" || text == "on") return true;
+  if (text == "0" || text == "false" || text == "no" || text == "off") return false;
+  throw std::invalid_argument("it must be 1 or 0, or true or false");
+}
+
+std::vector<Lane> parse_lanes(std::string text) {
+  std::ranges::replace(text, ',', ' ');
+  std::istringstream words(text);
+  std::vector<Lane> lanes;
+  for (std::string word; words >> word;) lanes.push_back(parse_lane(word));
+  return lanes;
+}
+
+/// An empty variable counts as unset.
+template <class T, class Parse>
+void fill(std::optional<T>& option, const char* variable, Parse&& parse, T fallback) {
+  if (option) return;
+  const char* value = std::getenv(variable);
+  std::string text = value == nullptr ? "" : value;
+  text.erase(text.find_last_not_of(" \t\r\n") + 1);
+  text.erase(0, text.find_first_not_of(" \t\r\n"));
+  try {
+    option = text.empty() ? std::move(fallback) : T(parse(text));
+  } catch (const std::invalid_argument& error) {
+    throw std::invalid_argument(fmt::format("{}='{}': {}", variable, text, error.what()));
+  }
+}
+
+}  // namespace
+
+Options resolve(Options options) {
+  fill(options.listen, "PEERLANE_LISTEN", std::identity(), std::string("local"));
+  fill(options.lanes, "PEERLANE_LANES", parse_lanes,
+       std::vector(route::all_lanes.begin(), route::all_lanes.end()));
+  fill(options.strict, "PEERLANE_STRICT", parse_flag, false);
+  fill(options.peer_timeout, "PEERLANE_PEER_TIMEOUT", parse_number<double>, Seconds(10));
+  fill(options.threads, "PEERLANE_THREADS", parse_number<int>, std::clamp(os::usable_cores() / 2, 2, 8));
+
+  if (options.lanes->empty())
+    throw std::invalid_argument("lanes (PEERLANE_LANES) is empty; allow at least one");
+  if (!(options.peer_timeout->count() >= shortest_timeout.count())) {
+    throw std::invalid_argument(
+        fmt::format("peer_timeout (PEERLANE_PEER_TIMEOUT) must be at least {} s, not {}",
+                    shortest_timeout.count(), options.peer_timeout->count()));
+  }
+  options.peer_timeout = std::min(*options.peer_timeout, longest_timeout);
+  if (*options.threads < 1 || *options.threads > max_threads) {
+    throw std::invalid_argument(
+        fmt::format("threads (PEERLANE_THREADS) must be 1 to {}, not {}", max_threads, *options.threads));
+  }
+  return options;
+}
+
+}  // namespace peerlane::detail

@@ -1,0 +1,112 @@
+#include "shares/opener.hpp"
+
+#include "os/log.hpp"
+#include "peerlane/error.hpp"
+#include "shares/share.hpp"
+
+namespace peerlane::shares {
+
+using peers::SharedPeer;
+
+Opener::Opener(peers::Roster& roster) {
+  roster.on<wire::LeaseTable>(
+      [this](const SharedPeer& peer, const wire::LeaseTable& table) { on_lease_table(*peer, table); });
+  roster.on<wire::Offer>(
+      [this](const SharedPeer& peer, wire::Offer offer) { on_offer(*peer, std::move(offer)); });
+  roster.on<wire::Region>([this](const SharedPeer& peer, wire::Region region) {
+    Knowledge& known = known_[peer.get()];
+    const std::uint64_t id = region.id;
+    known.regions.emplace(id,
+                          std::make_shared<FarRegion>(std::move(region), std::exchange(known.offers, {})));
+  });
+  roster.on<wire::ForgetRegion>([this](const SharedPeer& peer, wire::ForgetRegion region) {
+    if (const auto forgotten = known_[peer.get()].regions.extract(region.id)) forgotten.mapped()->forget();
+  });
+  roster.on<wire::Opened>([this](const SharedPeer& peer, wire::Opened opened) {
+    const std::optional<Question> question = claim(*peer, opened.request);
+    if (!question) wire::throw_malformed();
+    question->pending->keep([&] {
+      if (!wire::same_proof(opened.proof, question->expected_proof))
+        throw AccessDenied("the peer did not make this token");
+      return assemble(peer, std::move(opened));
+    });
+  });
+  roster.on<wire::NotOpened>([this](const SharedPeer& peer, const wire::NotOpened& answer) {
+    if (const auto question = claim(*peer, answer.request))
+      question->pending->settle(wire::from_peer(answer.failure));
+  });
+  roster.on_loss([this](const SharedPeer& peer) { on_loss(*peer); });
+}
+
+Opener::Result Opener::open(const SharedPeer& peer, const wire::Ticket& token, os::Deadline deadline) {
+  const wire::Open open{.share = token.share, .proof = opener_proof(token.secret, *peer)};
+  if (auto result = ask(peer, open, owner_proof(token.secret, *peer), deadline)) return *result;
+  throw Timeout(
+      fmt::format("peer {} has not answered yet; its share may be waiting for earlier work", peer->name()));
+}
+
+Opener::Result Opener::open(const SharedPeer& peer, std::string_view name, os::Deadline deadline) {
+  if (auto result = ask(peer, {.name = std::string(name)}, {}, deadline)) return *result;
+  throw Timeout(fmt::format("peer {} has not shared '{}' yet", peer->name(), os::printable(name)));
+}
+
+std::optional<Opener::Result> Opener::ask(const SharedPeer& peer, wire::Open open,
+                                          const wire::Bits128& expected_proof, os::Deadline deadline) {
+  return requests_.await(wire::encode(peer->terms().session, open), deadline, [&](const auto& pending) {
+    {
+      const std::lock_guard lock(mutex_);
+      peer->throw_if_lost();
+      open.request = ++questions_asked_;
+      questions_[peer.get()][open.request] = {pending, expected_proof};
+    }
+    peer->send(open);
+  });
+}
+
+std::optional<Opener::Question> Opener::claim(const peers::Peer& peer, std::uint64_t request) {
+  const std::lock_guard lock(mutex_);
+  const auto node = questions_[&peer].extract(request);
+  return node ? std::optional(node.mapped()) : std::nullopt;
+}
+
+void Opener::on_lease_table(const peers::Peer& peer, const wire::LeaseTable& table) {
+  try {
+    known_[&peer].leases = std::make_shared<const LeaseTable>(table.attached);
+  } catch (const Error& error) {
+    os::log(LogLevel::warning, "peer {} will have to serve every copy: {}", peer.name(), error.what());
+  }
+}
+
+void Opener::on_offer(const peers::Peer& peer, wire::Offer offer) {
+  const peers::Terms& terms = peer.terms();
+  // An offer on the local lane is a bare address, which only this process may give.
+  const bool is_plausible = offer.lane == Lane::local ? terms.distance == route::Distance::same_process
+                                                      : terms.distance != route::Distance::network;
+  if (!is_plausible || !terms.common_lanes().has(offer.lane)) wire::throw_malformed();
+  const std::uint64_t id = offer.id;
+  known_[&peer].offers[id] = Import::of(terms, std::move(offer));
+}
+
+Opener::Result Opener::assemble(const SharedPeer& peer, wire::Opened opened) {
+  const Knowledge& known = known_[peer.get()];
+  FarShare share{peer, opened.share, opened.writable, opened.is_bundle};
+  if (opened.lease && known.leases) share.lease.emplace(known.leases, *opened.lease);
+  if (!opened.is_bundle && opened.entries.size() != 1) wire::throw_malformed();
+  for (wire::Opened::Entry& entry : opened.entries) {
+    const auto region = known.regions.find(entry.region);
+    if (region == known.regions.end()) wire::throw_malformed();
+    share.entries.push_back({std::move(entry.name), region->second,
+                             wire::restore(std::move(entry.selection), region->second->segments())});
+  }
+  return std::make_shared<const FarShare>(std::move(share));
+}
+
+void Opener::on_loss(const peers::Peer& peer) {
+  for (const auto& [id, region] : known_[&peer].regions) region->forget();
+  known_.erase(&peer);
+  const std::lock_guard lock(mutex_);
+  for (const auto& [request, question] : questions_[&peer]) question.pending->settle(peer.loss());
+  questions_.erase(&peer);
+}
+
+}  // namespace peerlane::shares

@@ -1,0 +1,48 @@
+#pragma once
+
+#include "peers/roster.hpp"
+#include "shares/view.hpp"
+#include "sync/requests.hpp"
+
+namespace peerlane::shares {
+
+/// Opens peers' shares, and keeps what peers have said of the memory behind them.
+class Opener {
+ public:
+  using Result = std::shared_ptr<const FarShare>;
+
+  explicit Opener(peers::Roster& roster);
+
+  Result open(const peers::SharedPeer& peer, const wire::Ticket& token, os::Deadline deadline);
+  Result open(const peers::SharedPeer& peer, std::string_view name, os::Deadline deadline);
+
+ private:
+  struct Question {
+    sync::Requests<Result>::Pending pending;
+    wire::Bits128 expected_proof;
+  };
+
+  /// The control thread's alone.
+  struct Knowledge {
+    std::shared_ptr<const LeaseTable> leases;
+    /// For the region that is described next.
+    std::map<std::uint64_t, std::shared_ptr<Import>> offers;
+    std::map<std::uint64_t, std::shared_ptr<FarRegion>> regions;
+  };
+
+  std::optional<Result> ask(const peers::SharedPeer& peer, wire::Open open,
+                            const wire::Bits128& expected_proof, os::Deadline deadline);
+  std::optional<Question> claim(const peers::Peer& peer, std::uint64_t request);
+  void on_lease_table(const peers::Peer& peer, const wire::LeaseTable& table);
+  void on_offer(const peers::Peer& peer, wire::Offer offer);
+  Result assemble(const peers::SharedPeer& peer, wire::Opened opened);
+  void on_loss(const peers::Peer& peer);
+
+  std::map<const peers::Peer*, Knowledge> known_;
+  sync::Requests<Result> requests_;
+  std::mutex mutex_;
+  std::map<const peers::Peer*, std::map<std::uint64_t, Question>> questions_;
+  std::uint64_t questions_asked_ = 0;
+};
+
+}  // namespace peerlane::shares

@@ -1,0 +1,143 @@
+#include "shares/region.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <set>
+
+#include "copier/copier.hpp"
+#include "cuda/gpu.hpp"
+#include "lanes/transport.hpp"
+#include "peerlane/error.hpp"
+
+namespace peerlane::shares {
+namespace {
+
+std::atomic<std::uint64_t> regions_made;
+
+std::optional<Device> claimed_device(std::span<const Tensor> tensors) {
+  std::optional<Device> claimed;
+  for (const Tensor& tensor : tensors) {
+    if (claimed && tensor.device && *tensor.device != *claimed) {
+      throw std::invalid_argument(
+          fmt::format("a list has tensors on {} and on {}; for those use a bundle (a dict)",
+                      to_string(*claimed), to_string(*tensor.device)));
+    }
+    if (!claimed) claimed = tensor.device;
+  }
+  return claimed;
+}
+
+[[noreturn]] void throw_closed() { throw Revoked("the region has been closed; register the memory again"); }
+
+template <class T>
+bool add_if_new(std::vector<T>& values, const T& value) {
+  if (std::ranges::find(values, value) != values.end()) return false;
+  values.push_back(value);
+  return true;
+}
+
+}  // namespace
+
+Region::Region(std::span<const Tensor> tensors, bool stacked)
+    : id_(++regions_made),
+      described_(layout::describe(tensors, stacked)),
+      whereabouts_(described_.segments, claimed_device(tensors)),
+      stacked_(stacked),
+      read_only_(std::ranges::any_of(tensors, &Tensor::read_only)),
+      tensors_(tensors.begin(), tensors.end()) {
+  if (!device().is_cuda()) return;
+  for (const Tensor& tensor : tensors) add_if_new(stream_sources_, tensor.current_stream);
+  copier::Copier::prepare(device().index());
+}
+
+Tensor Region::tensor() const {
+  if (stacked_) throw std::invalid_argument("a region made of a list of tensors has no single address");
+  const std::lock_guard lock(mutex_);
+  if (tensors_.empty()) throw_closed();
+  Tensor tensor = tensors_.front();
+  tensor.device = device();
+  return tensor;
+}
+
+sync::Turnstile::Pass Region::use() {
+  sync::Turnstile::Pass pass = users_.enter();
+  if (!pass) throw_closed();
+  return pass;
+}
+
+void Region::check_intact() const {
+  if (is_shut()) throw_closed();
+  if (!whereabouts_.unchanged()) {
+    throw Revoked("the GPU memory under a region has been freed or replaced; register it again");
+  }
+}
+
+void Region::prepare_offers() {
+  const std::lock_guard lock(mutex_);
+  if (!tensors_.empty())
+    offers_on(route::mapping_lane(route::Distance::same_machine, {}, device().is_cuda()));
+}
+
+const Region::Offers& Region::offers_on(Lane lane) {
+  const auto [entry, is_new] = offers_.try_emplace(lane);
+  Offers& offers = entry->second;
+  if (!is_new) return offers;
+  try {
+    std::set<std::uint64_t> seen;
+    for (std::size_t i = 0; i < segments().addresses.size(); ++i) {
+      wire::Offer offer =
+          lanes::transport(lane).offer(segments().addresses[i], segments().sizes[i], device());
+      offers.by_segment.push_back(offer.id);
+      if (seen.insert(offer.id).second) offers.distinct.push_back(std::move(offer));
+    }
+  } catch (const Error& error) {
+    offers = {{}, {}, error.what()};
+  }
+  return offers;
+}
+
+void Region::announce(const peers::SharedPeer& peer) {
+  const peers::Terms& terms = peer->terms();
+  const std::lock_guard lock(mutex_);
+  if (announced_to_.contains(terms.session)) return;
+  std::erase_if(announced_to_, [](const auto& entry) { return entry.second.expired(); });
+
+  wire::Region message{id_, {}, segments(), {}, "it was not offered for mapping"};
+  if (const int gpu = device().index(); device().is_cuda()) {
+    message.gpu = {static_cast<std::uint16_t>(gpu), cuda::uuid_of(gpu)};
+  }
+  const Lane lane = route::mapping_lane(terms.distance, terms.common_lanes(), device().is_cuda());
+  if (terms.distance != route::Distance::network && terms.common_lanes().has(lane)) {
+    const Offers& offers = offers_on(lane);
+    for (const wire::Offer& offer : offers.distinct) peer->send(offer);
+    message.offers = offers.by_segment;
+    message.obstacle = offers.obstacle;
+  }
+  peer->send(message);
+  announced_to_[terms.session] = peer;
+}
+
+void Region::release() {
+  std::vector<Tensor> dropped_after_unlocking;
+  const std::lock_guard lock(mutex_);
+  for (const auto& [session, announced] : std::exchange(announced_to_, {})) {
+    if (const peers::SharedPeer peer = announced.lock()) peer->send(wire::ForgetRegion{id_});
+  }
+  offers_.clear();
+  dropped_after_unlocking.swap(tensors_);
+}
+
+void add_current_streams(sync::Prerequisites& prerequisites, std::span<const SharedRegion> regions) {
+  std::vector<std::pair<int, CurrentStream>> asked;
+  for (const SharedRegion& region : regions) {
+    const int gpu = region->device().index();
+    for (const CurrentStream source : region->stream_sources()) {
+      if (!add_if_new(asked, {gpu, source})) continue;
+      prerequisites.add_stream(gpu,
+                               static_cast<cuda::StreamHandle>(source != nullptr ? source(gpu) : nullptr));
+    }
+  }
+}
+
+}  // namespace peerlane::shares

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <span>
+
+#include "memory/inspect.hpp"
+#include "peers/peer.hpp"
+#include "sync/prerequisites.hpp"
+#include "sync/turnstile.hpp"
+#include "wire/share_messages.hpp"
+
+namespace peerlane::shares {
+
+/// Near memory that has been registered. Dropping it runs the application's deleters, so never drop the last
+/// reference under a lock.
+class Region {
+ public:
+  /// `stacked`: the tensors lie along a new leading axis.
+  Region(std::span<const Tensor> tensors, bool stacked);
+  Region(const Region&) = delete;
+  Region& operator=(const Region&) = delete;
+  ~Region() { release(); }
+
+  std::uint64_t id() const { return id_; }
+  const layout::Selection& whole() const { return described_.whole; }
+  const layout::Segments& segments() const { return described_.segments; }
+  Device device() const { return whereabouts_.device(); }
+  bool read_only() const { return read_only_; }
+  std::span<const CurrentStream> stream_sources() const { return stream_sources_; }
+
+  /// The one tensor that it was made of.
+  Tensor tensor() const;
+
+  /// Keeps `release` from being reached while a near transfer runs. Throws `Revoked` once it is shut.
+  sync::Turnstile::Pass use();
+
+  /// Throws `Revoked` if it is shut, or if the GPU memory under it has been freed.
+  void check_intact() const;
+
+  /// Makes the driver calls that `announce` needs, so that the control thread does not have to.
+  void prepare_offers();
+
+  /// Describes it to a peer, unless that has been done.
+  void announce(const peers::SharedPeer& peer);
+
+  void shut() { users_.shut(); }
+  bool is_shut() const { return users_.is_shut(); }
+  bool is_unused() const { return users_.is_empty(); }
+
+  /// Has peers drop their mappings, and lets the tensors go. Nobody may be using it.
+  void release();
+
+ private:
+  struct Offers {
+    std::vector<wire::Offer> distinct;
+    std::vector<std::uint64_t> by_segment;
+    std::string obstacle;
+  };
+
+  const Offers& offers_on(Lane lane);
+
+  std::uint64_t id_;
+  layout::Described described_;
+  memory::Whereabouts whereabouts_;
+  bool stacked_;
+  bool read_only_;
+  std::vector<CurrentStream> stream_sources_;
+  sync::Turnstile users_;
+
+  mutable std::mutex mutex_;
+  std::vector<Tensor> tensors_;
+  std::map<Lane, Offers> offers_;
+  std::map<std::uint64_t, std::weak_ptr<peers::Peer>> announced_to_;  ///< By session.
+};
+
+using SharedRegion = std::shared_ptr<Region>;
+
+/// The default ordering: the work queued so far on the current stream of each GPU region's framework.
+void add_current_streams(sync::Prerequisites& prerequisites, std::span<const SharedRegion> regions);
+
+}  // namespace peerlane::shares

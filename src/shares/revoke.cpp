@@ -1,0 +1,106 @@
+// How a shelf ends shares: shut every way in, wait until all are empty, and only then let the memory go.
+
+#include "peerlane/error.hpp"
+#include "shares/shelf.hpp"
+
+namespace peerlane::shares {
+
+template <class Select>
+bool Shelf::revoke_selected(os::Deadline deadline, Select&& select) {
+  Shares draining;
+  {
+    const std::lock_guard lock(mutex_);
+    select(draining);
+    for (const auto& share : draining) shut(*share);
+  }
+  if (draining.empty()) return false;
+  const bool drained = os::poll_until(deadline, [&] {
+    std::erase_if(draining, [&](const auto& share) { return try_to_remove(*share); });
+    return draining.empty();
+  });
+  if (drained) return true;
+  const std::lock_guard lock(mutex_);
+  for (const auto& share : draining) remove_later(share->id, os::Clock::now());
+  throw StillInUse(
+      "a peer is still in the middle of a copy, and may be frozen. It can start no other, and the memory "
+      "stays "
+      "alive; repeat this call before reusing the memory, or end that peer's process");
+}
+
+bool Shelf::revoke(std::uint64_t id, os::Deadline deadline) {
+  return revoke_selected(deadline, [&](Shares& selected) {
+    if (auto share = find(id)) selected.push_back(std::move(share));
+  });
+}
+
+bool Shelf::revoke_named(const std::string& name, os::Deadline deadline) {
+  return revoke_selected(deadline, [&](Shares& selected) {
+    for (auto [named, end] = by_name_.equal_range(name); named != end; ++named)
+      selected.push_back(named->second);
+  });
+}
+
+bool Shelf::revoke_all_of(const Region& region, os::Deadline deadline) {
+  return revoke_selected(deadline, [&](Shares& selected) {
+    const auto is_of_region = [&](const Entry& entry) { return entry.region.get() == &region; };
+    for (const auto& [id, share] : shares_) {
+      if (std::ranges::any_of(share->listing.entries, is_of_region)) selected.push_back(share);
+    }
+  });
+}
+
+bool Shelf::revoke_all(os::Deadline deadline) {
+  return revoke_selected(deadline, [&](Shares& selected) {
+    for (const auto& [id, share] : shares_) selected.push_back(share);
+  });
+}
+
+void Shelf::close() {
+  const std::lock_guard lock(mutex_);
+  closed_ = true;
+  for (const auto& [id, share] : shares_) shut(*share);
+}
+
+void Shelf::shut(Share& share) {
+  share.served.shut();
+  for (const auto& [session, lease] : share.grants) {
+    if (lease) lease->revoke();
+  }
+  for (const Asker& asker : std::exchange(share.askers, {})) answer(share, asker);
+}
+
+bool Shelf::try_to_remove(Share& share) {
+  std::vector<Entry> dropped_after_unlocking;
+  const std::lock_guard lock(mutex_);
+  std::erase_if(share.grants, [](const auto& grant) { return !grant.second || grant.second->has_ended(); });
+  if (!share.grants.empty() || !share.served.is_empty()) return false;
+  if (shares_.erase(share.id) == 0) return true;
+  if (share.listing.name) {
+    auto named = by_name_.lower_bound(*share.listing.name);
+    while (named->second.get() != &share) ++named;
+    by_name_.erase(named);
+  }
+  reactor_.cancel(share.timer);
+  dropped_after_unlocking.swap(share.listing.entries);
+  return true;
+}
+
+void Shelf::remove_later(std::uint64_t id, os::Deadline when) {
+  const auto share = find(id);
+  if (!share) return;
+  reactor_.cancel(share->timer);
+  share->timer = reactor_.at(when, [this, share] {
+    {
+      const std::lock_guard lock(mutex_);
+      shut(*share);
+    }
+    // The application's deleters may block, which the control thread must not.
+    cleaners_.submit([this, share] {
+      if (try_to_remove(*share)) return;
+      const std::lock_guard lock(mutex_);
+      remove_later(share->id, os::Clock::now() + std::chrono::milliseconds(50));
+    });
+  });
+}
+
+}  // namespace peerlane::shares

@@ -1,0 +1,182 @@
+// Sharing, and answering those who open. Revoking is in revoke.cpp.
+
+#include "shares/shelf.hpp"
+
+#include "os/log.hpp"
+#include "peerlane/error.hpp"
+
+namespace peerlane::shares {
+namespace {
+
+constexpr std::size_t max_name_bytes = 1024;
+constexpr std::size_t max_awaited_names = 1 << 16;
+
+void check(const Listing& listing) {
+  if (const auto& name = listing.name; name && (name->empty() || name->size() > max_name_bytes)) {
+    throw std::invalid_argument(fmt::format("a share's name must have 1 to {} bytes", max_name_bytes));
+  }
+  if (listing.name && wire::looks_like_ticket(*listing.name)) {
+    throw std::invalid_argument("a share's name must not look like a token, since revoke takes either");
+  }
+  for (const Entry& entry : listing.entries) {
+    entry.region->check_intact();
+    if (listing.writable && entry.region->read_only()) {
+      throw std::invalid_argument("read-only memory cannot be shared as writable");
+    }
+  }
+}
+
+}  // namespace
+
+Shelf::Shelf(const peers::Identity& self, peers::Roster& roster, os::Reactor& reactor,
+             os::ThreadPool& cleaners, sync::Watcher& watcher)
+    : self_(self), reactor_(reactor), cleaners_(cleaners), watcher_(watcher) {
+  roster.on<wire::Open>([this](const peers::SharedPeer& peer, const wire::Open& open) {
+    try {
+      on_open(peer, open);
+    } catch (const Error&) {
+      peer->send(wire::NotOpened{open.request, os::Failure::current()});
+    }
+  });
+  roster.on_loss([this](const peers::SharedPeer& peer) { on_loss(*peer); });
+}
+
+std::uint64_t Shelf::add(Listing listing, sync::Prerequisites prerequisites, os::Deadline expiry) {
+  check(listing);
+  for (const Entry& entry : listing.entries) entry.region->prepare_offers();
+  const auto share = std::make_shared<Share>();
+  share->listing = std::move(listing);
+  const std::optional<std::string>& name = share->listing.name;
+  {
+    const std::lock_guard lock(mutex_);
+    if (closed_) throw Error("the context is closed");
+    // Again under the lock, where a region that is being closed looks for its shares.
+    for (const Entry& entry : share->listing.entries) entry.region->use();
+    if (name && find_live(*name)) {
+      throw std::invalid_argument(
+          fmt::format("the name '{}' is shared already; revoke it first", os::printable(*name)));
+    }
+    share->id = ++shares_made_;
+    shares_[share->id] = share;
+    if (name) {
+      by_name_.emplace(*name, share);
+      while (auto awaited = awaited_names_.extract(*name))
+        share->askers.push_back(std::move(awaited.mapped()));
+    }
+    if (expiry != os::never) remove_later(share->id, expiry);
+  }
+  if (prerequisites.are_settled()) {
+    take_effect(*share, prerequisites.failure());
+  } else {
+    const auto awaited = std::make_shared<sync::Prerequisites>(std::move(prerequisites));
+    watcher_.watch([share, awaited] { return share->is_revoked() || awaited->are_settled(); },
+                   [this, share, awaited] { take_effect(*share, awaited->failure()); });
+  }
+  return share->id;
+}
+
+void Shelf::check_live(std::uint64_t id) const {
+  const std::lock_guard lock(mutex_);
+  const auto share = find(id);
+  if (!share || share->is_revoked()) revoked_share().raise();
+}
+
+std::shared_ptr<Share> Shelf::opened_by(const peers::Peer& peer, std::uint64_t id) const {
+  const std::lock_guard lock(mutex_);
+  auto share = find(id);
+  if (!share || share->is_revoked()) revoked_share().raise();
+  if (!share->grants.contains(peer.terms().session))
+    throw AccessDenied("that share was not opened by this peer");
+  return share;
+}
+
+void Shelf::on_open(const peers::SharedPeer& peer, const wire::Open& open) {
+  Asker asker{peer, open.request};
+  if (!open.name) {
+    const wire::Bits128 secret = self_.secret_of(open.share);
+    if (!wire::same_proof(open.proof, opener_proof(secret, *peer))) {
+      throw AccessDenied("the secret in this token is not the one that the peer gave out");
+    }
+    asker.proof = owner_proof(secret, *peer);
+  } else if (!peer->terms().by_address) {
+    throw AccessDenied(
+        "opening by name needs a connection made with the context's address; call connect() first");
+  }
+  const std::lock_guard lock(mutex_);
+  if (const auto share = open.name ? find_live(*open.name) : find(open.share)) return answer(*share, asker);
+  if (!open.name) revoked_share().raise();
+  if (open.name->size() > max_name_bytes || awaited_names_.size() >= max_awaited_names) {
+    throw Unsupported(fmt::format("a context lets peers wait for {} names at most, of up to {} bytes",
+                                  max_awaited_names, max_name_bytes));
+  }
+  awaited_names_.emplace(*open.name, asker);
+}
+
+void Shelf::on_loss(const peers::Peer& peer) {
+  const std::uint64_t session = peer.terms().session;
+  const std::lock_guard lock(mutex_);
+  lease_tables_.erase(session);
+  std::erase_if(awaited_names_, [&](const auto& entry) { return entry.second.peer.lock().get() == &peer; });
+  for (const auto& [id, share] : shares_) {
+    const auto grant = share->grants.find(session);
+    if (grant == share->grants.end()) continue;
+    // A lost peer may only be frozen. If it is in mid-copy, its lease stays for `revoke` to wait on.
+    if (grant->second) grant->second->revoke();
+    if (!grant->second || grant->second->has_ended()) share->grants.erase(grant);
+  }
+}
+
+void Shelf::take_effect(Share& share, const std::optional<os::Failure>& failure) {
+  const std::lock_guard lock(mutex_);
+  share.in_effect = true;
+  share.failure = failure;
+  for (const Asker& asker : std::exchange(share.askers, {})) answer(share, asker);
+}
+
+void Shelf::answer(Share& share, const Asker& asker) {
+  const peers::SharedPeer peer = asker.peer.lock();
+  if (!peer || peer->is_lost()) return;
+  if (!share.in_effect && !share.is_revoked()) return share.askers.push_back(asker);
+  try {
+    if (share.is_revoked()) revoked_share().raise();
+    if (share.failure) share.failure->raise();
+    wire::Opened opened{asker.request, share.id, asker.proof, share.listing.writable,
+                        share.listing.is_bundle};
+    for (const Entry& entry : share.listing.entries) {
+      entry.region->check_intact();
+      entry.region->announce(peer);
+      opened.entries.push_back({entry.name, entry.region->id(), wire::flatten(entry.selection)});
+    }
+    if (const GrantedLease* lease = grant(share, *peer)) opened.lease = lease->slot();
+    peer->send(opened);
+  } catch (const Error&) {
+    peer->send(wire::NotOpened{asker.request, os::Failure::current()});
+  }
+}
+
+const GrantedLease* Shelf::grant(Share& share, peers::Peer& peer) {
+  const peers::Terms& terms = peer.terms();
+  std::unique_ptr<GrantedLease>& lease = share.grants[terms.session];
+  if (lease || terms.distance == route::Distance::network) return lease.get();
+  std::shared_ptr<LeaseTable>& table = lease_tables_[terms.session];
+  if (!table) {
+    table = std::make_shared<LeaseTable>(terms.process);
+    peer.send(wire::LeaseTable{table->fd()});
+  }
+  lease = GrantedLease::from(table);
+  return lease.get();
+}
+
+std::shared_ptr<Share> Shelf::find(std::uint64_t id) const {
+  const auto found = shares_.find(id);
+  return found == shares_.end() ? nullptr : found->second;
+}
+
+std::shared_ptr<Share> Shelf::find_live(const std::string& name) const {
+  for (auto [named, end] = by_name_.equal_range(name); named != end; ++named) {
+    if (!named->second->is_revoked()) return named->second;
+  }
+  return nullptr;
+}
+
+}  // namespace peerlane::shares

@@ -1,0 +1,65 @@
+#pragma once
+
+#include "shares/far_region.hpp"
+#include "shares/leases.hpp"
+#include "shares/region.hpp"
+#include "wire/data_messages.hpp"
+
+namespace peerlane::shares {
+
+/// A share that this side has opened.
+struct FarShare {
+  struct Entry {
+    std::string name;
+    std::shared_ptr<FarRegion> region;
+    layout::Selection selection;
+  };
+
+  peers::SharedPeer peer;
+  std::uint64_t id = 0;
+  bool writable = false;
+  bool is_bundle = false;
+  /// Without one, only the owner may touch the memory.
+  std::optional<HeldLease> lease{};
+  std::vector<Entry> entries{};
+};
+
+/// A selection of near or far memory.
+class View {
+ public:
+  explicit View(SharedRegion region) : selection_(region->whole()), region_(std::move(region)) {}
+  View(std::shared_ptr<const FarShare> share, std::uint32_t entry)
+      : selection_(share->entries[entry].selection), share_(std::move(share)), entry_(entry) {}
+
+  View after(layout::Step step) const;
+
+  const layout::Selection& selection() const { return selection_; }
+  bool is_far() const { return share_ != nullptr; }
+  Device device() const { return is_far() ? far_region().device() : region_->device(); }
+  bool writable() const { return is_far() ? share_->writable : !region_->read_only(); }
+
+  /// In the address space of the memory's owner.
+  const layout::Segments& segments() const {
+    return is_far() ? far_region().segments() : region_->segments();
+  }
+
+  // Of a near view.
+  const SharedRegion& region() const { return region_; }
+
+  // Of a far view.
+  const std::shared_ptr<const FarShare>& share() const { return share_; }
+  FarRegion& far_region() const { return *share_->entries[entry_].region; }
+  /// How to name it to its owner.
+  wire::Target target() const;
+
+ private:
+  View(const View& from, layout::Selection selection);
+
+  layout::Selection selection_;
+  SharedRegion region_;
+  std::shared_ptr<const FarShare> share_;
+  std::uint32_t entry_ = 0;
+  std::vector<std::shared_ptr<const layout::Step>> steps_;
+};
+
+}  // namespace peerlane::shares

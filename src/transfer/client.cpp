@@ -1,0 +1,122 @@
+#include "transfer/client.hpp"
+
+#include <fmt/core.h>
+
+#include "lanes/transport.hpp"
+#include "peerlane/error.hpp"
+#include "route/thresholds.hpp"
+
+namespace peerlane::transfer {
+namespace {
+
+/// False if the owner refused, which fails the work.
+bool hear_verdict(Link& link, sync::Work& work) {
+  const auto verdict = link.receive<wire::Verdict>();
+  if (verdict.failure) work.fail(wire::from_peer(*verdict.failure));
+  return !verdict.failure;
+}
+
+/// The control connection usually tells why a data connection broke, and may have last notices to deliver.
+void give_up(peers::Peer& peer, std::string_view cause) {
+  os::poll_until(os::Clock::now() + std::chrono::milliseconds(100), [&] { return peer.is_lost(); });
+  peer.drop(fmt::format("a data connection failed: {}", cause));
+}
+
+}  // namespace
+
+Client::Client(peers::Roster& roster, peers::DataSockets& sockets, os::ThreadPool& threads, int links_a_peer,
+               os::Duration patience)
+    : sockets_(sockets), threads_(threads), links_a_peer_(links_a_peer), patience_(patience) {
+  roster.on_loss([this](const peers::SharedPeer& peer) {
+    decltype(lines_)::node_type closed_after_unlocking;
+    const std::lock_guard lock(mutex_);
+    closed_after_unlocking = lines_.extract(peer.get());
+  });
+}
+
+void Client::start(const Leg& leg, const sync::SharedWork& work) {
+  const std::uint64_t chunk =
+      layout::chunk_bytes(leg.bytes(), route::thresholds::pipeline_chunk, links_a_peer_);
+  const std::lock_guard lock(mutex_);
+  leg.peer->throw_if_lost();
+  std::shared_ptr<Line>& line = lines_[leg.peer.get()][leg.choice.lane];
+  if (!line) line = std::make_shared<Line>();
+  // An empty leg is one chunk too, so that the owner can refuse it.
+  for (std::uint64_t from = 0;
+       from < std::max<std::uint64_t>(leg.bytes(), 1) && line->workers < links_a_peer_; from += chunk) {
+    threads_.submit([this, line] { work_on(*line); });
+    ++line->workers;
+  }
+  line->jobs.push_back({{&leg, work, {0, leg.bytes()}}, chunk});
+}
+
+void Client::work_on(Line& line) {
+  std::unique_ptr<Connection> connection;
+  while (const std::optional<Chunk> chunk = next_chunk(line, connection)) {
+    chunk->work->attempt([&] { move(*chunk, connection); });
+  }
+}
+
+std::optional<Client::Chunk> Client::next_chunk(Line& line, std::unique_ptr<Connection>& connection) {
+  const std::lock_guard lock(mutex_);
+  if (line.jobs.empty()) {
+    if (connection) line.idle.push_back(std::move(connection));
+    --line.workers;
+    return std::nullopt;
+  }
+  if (!connection && !line.idle.empty()) {
+    connection = std::move(line.idle.back());
+    line.idle.pop_back();
+  }
+  Job job = std::move(line.jobs.front());
+  line.jobs.pop_front();
+  Chunk chunk = job.rest;
+  if (chunk.range.bytes > job.chunk_bytes) {
+    chunk.range.bytes = job.chunk_bytes;
+    job.rest.range = {job.rest.range.from + job.chunk_bytes, job.rest.range.bytes - job.chunk_bytes};
+    line.jobs.push_back(std::move(job));
+  }
+  return chunk;
+}
+
+void Client::move(const Chunk& chunk, std::unique_ptr<Connection>& connection) {
+  const peers::SharedPeer& peer = chunk.leg->peer;
+  const Lane lane = chunk.leg->choice.lane;
+  // It is handed back only if it is still in step.
+  std::unique_ptr<Connection> in_use = std::move(connection);
+  try {
+    if (!in_use) {
+      auto channel = lanes::transport(lane).carry(sockets_.open(peer, lane), lanes::Transport::End::asking);
+      in_use = std::make_unique<Connection>(Connection{{std::move(channel), peer, patience_}});
+    }
+    if (exchange(chunk, *in_use)) connection = std::move(in_use);
+  } catch (const PeerLost& error) {
+    // Bytes of a broken put may still be on their way, and must not land on top of a later one's.
+    if (in_use) give_up(*peer, error.what());
+    peer->throw_if_lost();
+    throw;
+  }
+}
+
+bool Client::exchange(const Chunk& chunk, Connection& connection) {
+  const Leg& leg = *chunk.leg;
+  sync::Work& work = *chunk.work;
+  Link& link = connection.link;
+  wire::ChunkRequest request{leg.facts.direction, leg.serial, chunk.range.from, chunk.range.bytes};
+  if (std::exchange(connection.last_transfer, 0) != leg.serial) request.targets = leg.targets;
+  link.send(request);
+  if (leg.is_get()) {
+    if (!hear_verdict(link, work)) return true;
+    if (link.move(Link::Flow::in, leg.near, chunk.range, [&] { return work.should_stop(); }) <
+        chunk.range.bytes) {
+      return false;
+    }
+  } else {
+    // A put finishes its chunk even if it is cancelled, so that nothing of it lands after it is done.
+    link.move(Link::Flow::out, leg.near, chunk.range, [] { return false; });
+  }
+  if (hear_verdict(link, work)) connection.last_transfer = leg.serial;
+  return true;
+}
+
+}  // namespace peerlane::transfer

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <deque>
+#include <map>
+
+#include "peers/data_sockets.hpp"
+#include "sync/work.hpp"
+#include "transfer/itinerary.hpp"
+#include "transfer/link.hpp"
+
+namespace peerlane::transfer {
+
+/// The asking end of served transfers. It keeps a few links to each peer, made on first use, and runs a
+/// thread on each while there are chunks to move. Transfers to one peer take turns chunk by chunk.
+class Client {
+ public:
+  Client(peers::Roster& roster, peers::DataSockets& sockets, os::ThreadPool& threads, int links_a_peer,
+         os::Duration patience);
+
+  /// Holds `work`, which must keep `leg` alive, until the leg has ended.
+  void start(const Leg& leg, const sync::SharedWork& work);
+
+ private:
+  struct Chunk {
+    const Leg* leg;
+    sync::SharedWork work;
+    layout::Range range;
+  };
+
+  /// What is left of a leg.
+  struct Job {
+    Chunk rest;
+    std::uint64_t chunk_bytes;
+  };
+
+  struct Connection {
+    Link link;
+    std::uint64_t last_transfer = 0;
+  };
+
+  /// One lane to one peer.
+  struct Line {
+    std::deque<Job> jobs;
+    std::vector<std::unique_ptr<Connection>> idle;
+    int workers = 0;
+  };
+
+  void work_on(Line& line);
+  std::optional<Chunk> next_chunk(Line& line, std::unique_ptr<Connection>& connection);
+  void move(const Chunk& chunk, std::unique_ptr<Connection>& connection);
+  static bool exchange(const Chunk& chunk, Connection& connection);
+
+  peers::DataSockets& sockets_;
+  os::ThreadPool& threads_;
+  int links_a_peer_;
+  os::Duration patience_;
+  std::mutex mutex_;
+  std::map<const peers::Peer*, std::map<Lane, std::shared_ptr<Line>>> lines_;
+};
+
+}  // namespace peerlane::transfer

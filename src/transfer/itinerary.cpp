@@ -1,0 +1,206 @@
+#include "transfer/itinerary.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "layout/align.hpp"
+
+namespace peerlane::transfer {
+namespace {
+
+using route::Residence;
+using shares::View;
+
+std::atomic<std::uint64_t> legs_made;
+
+/// One pair, and the way that it will go.
+struct Routed {
+  const View* near;
+  const View* far;
+  route::Facts facts{};
+  route::Choice choice{};
+  int far_gpu = 0;
+  std::shared_ptr<const shares::Mapping> mapping{};
+
+  std::span<const layout::Address> far_addresses() const {
+    return mapping ? mapping->addresses : far->segments().addresses;
+  }
+};
+
+Residence residence_of(const View& view) {
+  return view.device().is_cuda() ? Residence::gpu : Residence::pageable;
+}
+
+bool is_revoked(const shares::FarShare& share) {
+  return share.peer->is_lost() || (share.lease && share.lease->is_revoked());
+}
+
+void route_to_peer(Routed& pair) {
+  const shares::FarShare& share = *pair.far->share();
+  const peers::Terms& terms = share.peer->terms();
+  const layout::Layout& far_layout = pair.far->selection().layout;
+  route::Facts& facts = pair.facts;
+  facts.distance = terms.distance;
+  facts.own_lanes = terms.own_lanes;
+  facts.peer_lanes = terms.peer_lanes;
+  facts.can_read_process = terms.can_read_process && share.lease;
+  facts.far_run_bytes =
+      far_layout.pieces ? pair.far->selection().nbytes() / far_layout.pieces->size() : far_layout.run_bytes();
+  if (!share.lease)
+    facts.mapping = {"no lease is free for this share; have its owner revoke shares that are done", true};
+  if (terms.distance != route::Distance::network)
+    pair.far_gpu = pair.far->far_region().local_gpu().value_or(-1);
+  facts.two_gpus = facts.near == Residence::gpu && facts.far == Residence::gpu &&
+                   pair.far_gpu != pair.near->device().index();
+
+  // Whether mapping works is found by trying it. A revoked share is not tried: its transfer fails at the
+  // start.
+  if (route::choose(facts).way != route::Way::mapped || is_revoked(share)) return;
+  auto [mapping, obstacle] = pair.far->far_region().map();
+  pair.mapping = std::move(mapping);
+  facts.mapping = std::move(obstacle);
+}
+
+/// It matters only where a GPU copies to or from the host directly.
+void find_pinned(Routed& pair) {
+  route::Facts& facts = pair.facts;
+  if (pair.choice.way != route::Way::mapped || (pair.far->is_far() && !pair.mapping)) return;
+  if (facts.near == Residence::gpu && facts.far == Residence::pageable) {
+    if (pair.mapping) {
+      for (const auto& block : pair.mapping->blocks) block->pin(pair.near->device().index());
+    }
+    if (memory::all_pinned(pair.far_addresses(), pair.far->segments().sizes, pair.near->device().index())) {
+      facts.far = Residence::pinned;
+    }
+  } else if (facts.near == Residence::pageable && facts.far == Residence::gpu) {
+    const layout::Segments& segments = pair.near->segments();
+    if (memory::all_pinned(segments.addresses, segments.sizes, pair.far_gpu)) facts.near = Residence::pinned;
+  }
+}
+
+Routed routed(const Pair& pair) {
+  const bool is_put = pair.dst->is_far();
+  Routed result{is_put ? pair.src : pair.dst, is_put ? pair.dst : pair.src};
+  route::Facts& facts = result.facts;
+  facts.direction = is_put ? route::Direction::put : route::Direction::get;
+  facts.near = residence_of(*result.near);
+  facts.far = residence_of(*result.far);
+  if (result.far->is_far()) {
+    route_to_peer(result);
+  } else {
+    result.far_gpu = result.far->device().index();
+    facts.two_gpus = facts.near == Residence::gpu && facts.far == Residence::gpu &&
+                     result.near->device() != result.far->device();
+  }
+  result.choice = route::choose(facts);
+  find_pinned(result);
+  return result;
+}
+
+template <class T>
+void drop_repeats(std::vector<T>& values) {
+  std::ranges::sort(values);
+  values.erase(std::unique(values.begin(), values.end()), values.end());
+}
+
+class Builder {
+ public:
+  void add(const Pair& pair) {
+    const auto order = layout::better_axis_order(pair.dst->selection(), pair.src->selection());
+    if (!order) return add_routed(routed(pair));
+    const View dst = pair.dst->after(*order);
+    const View src = pair.src->after(*order);
+    add_routed(routed({&dst, &src}));
+  }
+
+  /// For a tied weight too, which is not copied again but must be alive and ready.
+  void note(const View& view) {
+    if (!view.is_far()) return regions_.push_back(view.region());
+    itinerary_.shares.push_back(view.share());
+    itinerary_.peers.push_back(view.share()->peer);
+  }
+
+  Prepared finish() {
+    drop_repeats(regions_);
+    drop_repeats(itinerary_.shares);
+    drop_repeats(itinerary_.peers);
+    std::ranges::sort(itinerary_.legs, std::greater(), &Leg::bytes);
+    return {std::make_shared<const Itinerary>(std::move(itinerary_)), std::move(regions_)};
+  }
+
+ private:
+  void add_routed(const Routed& pair) {
+    Leg& leg = leg_for(pair);
+    leg.near.sequence.append(pair.near->selection(), pair.near->segments().addresses);
+    leg.far.sequence.append(pair.far->selection(), pair.far_addresses());
+    itinerary_.bytes += pair.near->selection().nbytes();
+    if (!pair.far->is_far()) return;
+    if (leg.choice.way == route::Way::mapped) leg.mappings.push_back(pair.mapping);
+    if (leg.choice.way == route::Way::served) leg.targets.push_back(pair.far->target());
+  }
+
+  Leg& leg_for(const Routed& pair) {
+    const peers::Peer* peer = pair.far->is_far() ? pair.far->share()->peer.get() : nullptr;
+    const route::Facts& facts = pair.facts;
+    const int near_gpu = pair.near->device().index();
+    const int far_gpu = pair.choice.way == route::Way::mapped ? pair.far_gpu : pair.far->device().index();
+    for (Leg& leg : itinerary_.legs) {
+      if (leg.peer.get() == peer && leg.choice == pair.choice && leg.facts.direction == facts.direction &&
+          leg.near.residence == facts.near && leg.near.gpu == near_gpu && leg.far.residence == facts.far &&
+          leg.far.gpu == far_gpu) {
+        return leg;
+      }
+    }
+    return itinerary_.legs.emplace_back(Leg{.peer = peer != nullptr ? pair.far->share()->peer : nullptr,
+                                            .facts = facts,
+                                            .choice = pair.choice,
+                                            .near = {{}, facts.near, near_gpu},
+                                            .far = {{}, facts.far, far_gpu},
+                                            .serial = ++legs_made});
+  }
+
+  Itinerary itinerary_;
+  std::vector<shares::SharedRegion> regions_;
+};
+
+/// A view of odd size would shift all those after it off the alignment that wide accesses need.
+void put_odd_sizes_last(std::vector<Pair>& pairs) {
+  const auto alignment = [](const Pair& pair) {
+    return std::min(std::countr_zero(static_cast<std::uint64_t>(pair.dst->selection().nbytes())), 8);
+  };
+  if (!std::ranges::is_sorted(pairs, std::greater(), alignment))
+    std::ranges::stable_sort(pairs, std::greater(), alignment);
+}
+
+}  // namespace
+
+Route Itinerary::route() const {
+  if (legs.empty()) return {Lane::local, "nothing to copy", false, {}};
+  Route main = route::explain(legs.front().facts);
+  for (const Leg& leg : std::span(legs).subspan(1)) {
+    const Route other = route::explain(leg.facts);
+    main.fallback = main.fallback || other.fallback;
+    main.method +=
+        fmt::format("; {} of the bytes go by {}: {}", leg.bytes(), to_string(other.lane), other.method);
+    for (const std::string& reason : other.reasons) {
+      if (std::ranges::find(main.reasons, reason) == main.reasons.end()) main.reasons.push_back(reason);
+    }
+  }
+  return main;
+}
+
+Prepared prepare(std::span<const Pair> pairs) {
+  std::vector<Pair> distinct = check_pairs(pairs);
+  put_odd_sizes_last(distinct);
+  Builder builder;
+  for (const Pair& pair : pairs) {
+    builder.note(*pair.dst);
+    builder.note(*pair.src);
+  }
+  for (const Pair& pair : distinct) builder.add(pair);
+  return builder.finish();
+}
+
+}  // namespace peerlane::transfer

@@ -1,0 +1,50 @@
+#pragma once
+
+#include "copier/operand.hpp"
+#include "transfer/pairs.hpp"
+
+namespace peerlane::transfer {
+
+/// The pairs of a transfer that go the same way, to or from one peer.
+struct Leg {
+  /// Null if both sides are near; the source then stands as far.
+  peers::SharedPeer peer;
+  route::Facts facts;
+  route::Choice choice;
+  copier::Operand near{};
+  /// At this process's addresses if mapped, and otherwise at its owner's.
+  copier::Operand far{};
+  /// Held weakly, so that a plan does not keep memory that its owner has closed.
+  std::vector<std::weak_ptr<const shares::Mapping>> mappings{};
+  /// For an owner that serves it, which remembers them by `serial`.
+  std::vector<wire::Target> targets{};
+  std::uint64_t serial = 0;
+
+  bool is_get() const { return facts.direction == route::Direction::get; }
+  const copier::Operand& dst() const { return is_get() ? near : far; }
+  const copier::Operand& src() const { return is_get() ? far : near; }
+  std::uint64_t bytes() const { return near.sequence.bytes(); }
+};
+
+/// How a transfer goes. It keeps no near memory alive.
+struct Itinerary {
+  /// Largest first.
+  std::vector<Leg> legs;
+  std::vector<peers::SharedPeer> peers;
+  std::vector<std::shared_ptr<const shares::FarShare>> shares;
+  std::uint64_t bytes = 0;
+
+  Lane lane() const { return legs.empty() ? Lane::local : legs.front().choice.lane; }
+  Route route() const;
+};
+
+/// A checked and routed copy, which can be started any number of times.
+struct Prepared {
+  std::shared_ptr<const Itinerary> itinerary;
+  std::vector<shares::SharedRegion> regions;
+};
+
+/// Checks the pairs, maps far memory where it can, and chooses the routes. Moves no bytes.
+Prepared prepare(std::span<const Pair> pairs);
+
+}  // namespace peerlane::transfer

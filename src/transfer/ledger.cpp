@@ -1,0 +1,51 @@
+#include "transfer/ledger.hpp"
+
+#include "os/log.hpp"
+
+namespace peerlane::transfer {
+
+void Ledger::record(const Itinerary& itinerary, Seconds duration, bool failed) {
+  // Books the legs that belong to an account as one transfer.
+  const auto book = [&](Account& account, auto&& belongs) {
+    Tally& tally = account.tally;
+    std::uint64_t bytes = 0;
+    bool fallback = false;
+    for (const Leg& leg : itinerary.legs) {
+      if (!belongs(leg)) continue;
+      bytes += leg.bytes();
+      fallback = fallback || leg.choice.fallback;
+    }
+    tally.fallbacks += fallback ? 1 : 0;
+    ++(failed ? tally.failures : tally.transfers);
+    if (failed) return;
+    tally.bytes += bytes;
+    account.busy += duration;
+    tally.average_bandwidth = static_cast<double>(tally.bytes) / account.busy.count();
+    tally.peak_bandwidth = std::max(tally.peak_bandwidth, static_cast<double>(bytes) / duration.count());
+  };
+  const std::lock_guard lock(mutex_);
+  book(total_, [](const Leg&) { return true; });
+  for (const Lane lane : route::all_lanes) {
+    const auto is_on_lane = [&](const Leg& leg) { return leg.choice.lane == lane; };
+    if (std::ranges::any_of(itinerary.legs, is_on_lane)) book(by_lane_[lane], is_on_lane);
+  }
+  for (const peers::SharedPeer& peer : itinerary.peers) {
+    book(by_peer_[peer->name()], [&](const Leg& leg) { return leg.peer == peer; });
+  }
+}
+
+void Ledger::mention(const Route& fallback) {
+  const std::string text = to_string(fallback);
+  if (const std::lock_guard lock(mutex_); !mentioned_.insert(text).second) return;
+  os::log(LogLevel::warning, "a copy takes a slower path, {}", text);
+}
+
+Stats Ledger::stats() const {
+  const std::lock_guard lock(mutex_);
+  Stats stats{total_.tally, {}, {}};
+  for (const auto& [lane, account] : by_lane_) stats.by_lane[lane] = account.tally;
+  for (const auto& [peer, account] : by_peer_) stats.by_peer[peer] = account.tally;
+  return stats;
+}
+
+}  // namespace peerlane::transfer

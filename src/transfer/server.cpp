@@ -1,0 +1,121 @@
+#include "transfer/server.hpp"
+
+#include <sys/socket.h>
+
+#include "lanes/transport.hpp"
+#include "os/log.hpp"
+#include "peerlane/error.hpp"
+#include "transfer/link.hpp"
+#include "transfer/served_view.hpp"
+
+namespace peerlane::transfer {
+namespace {
+
+constexpr std::size_t max_sockets_a_peer = 256;
+/// Going back to the control thread would add a hop to the next request.
+constexpr std::chrono::seconds linger{1};
+
+}  // namespace
+
+class Server::Session {
+ public:
+  Session(const Server& server, peers::SharedPeer peer, Lane lane, os::SharedFd socket)
+      : server_(server), peer_(std::move(peer)), lane_(lane), socket_(std::move(socket)) {}
+
+  int fd() const { return socket_->get(); }
+
+  /// Serves requests until there is a lull. False if the link is gone.
+  bool serve() {
+    try {
+      if (!link_) {
+        link_.emplace(lanes::transport(lane_).carry(socket_, lanes::Transport::End::serving), peer_,
+                      server_.patience_);
+      }
+      while (link_->channel().wait(Link::Flow::in, os::Clock::now() + linger))
+        answer(link_->receive<wire::ChunkRequest>());
+      return true;
+    } catch (const PeerLost&) {
+      return false;
+    } catch (const std::exception& error) {
+      os::log(LogLevel::warning, "cannot serve peer {}: {}", peer_->name(), error.what());
+      return false;
+    }
+  }
+
+ private:
+  void answer(const wire::ChunkRequest& request) {
+    if (request.bytes > wire::ChunkRequest::max_bytes) wire::throw_malformed();
+    const bool is_get = request.direction == route::Direction::get;
+    const Link::Flow flow = is_get ? Link::Flow::out : Link::Flow::in;
+    wire::Verdict verdict;
+    ServedView::Passes passes;
+    try {
+      passes = admit(request);
+    } catch (const std::exception&) {
+      verdict.failure = os::Failure::current();
+    }
+    if (is_get) link_->send(verdict);
+    if (is_get && verdict.failure) return;
+
+    std::uint64_t moved = 0;
+    if (!verdict.failure) {
+      moved = link_->move(flow, view_->operand(), {request.from, request.bytes},
+                          [this] { return view_->is_revoked(); });
+      if (moved < request.bytes) verdict.failure = shares::revoked_share();
+    }
+    // Before anything that waits for the peer without looking out for a revocation.
+    passes.clear();
+    link_->skip(flow, request.bytes - moved);
+    link_->send(verdict);
+  }
+
+  ServedView::Passes admit(const wire::ChunkRequest& request) {
+    if (!request.targets.empty()) view_.emplace(server_.shelf_, *peer_, request);
+    if (!view_ || !view_->answers(request)) wire::throw_malformed();
+    const std::uint64_t size = view_->operand().sequence.bytes();
+    if (request.from > size || request.bytes > size - request.from)
+      throw AccessDenied("the chunk lies outside the view");
+    return view_->enter();
+  }
+
+  const Server& server_;
+  peers::SharedPeer peer_;
+  Lane lane_;
+  os::SharedFd socket_;
+  std::optional<Link> link_;
+  std::optional<ServedView> view_;
+};
+
+Server::Server(peers::Roster& roster, shares::Shelf& shelf, os::Reactor& reactor, os::ThreadPool& threads,
+               os::Duration patience)
+    : shelf_(shelf), reactor_(reactor), threads_(threads), patience_(patience) {
+  roster.on_loss([this](const peers::SharedPeer& peer) {
+    const std::lock_guard lock(mutex_);
+    for (const auto& adopted : sockets_[peer.get()]) {
+      if (const os::SharedFd socket = adopted.lock()) ::shutdown(socket->get(), SHUT_RDWR);
+    }
+    sockets_.erase(peer.get());
+  });
+}
+
+void Server::adopt(const peers::SharedPeer& peer, Lane lane, os::SharedFd socket) {
+  if (!peer->terms().common_lanes().has(lane)) throw Unsupported("that lane is not allowed here");
+  const std::lock_guard lock(mutex_);
+  peer->throw_if_lost();
+  auto& adopted = sockets_[peer.get()];
+  std::erase_if(adopted, [](const auto& earlier) { return earlier.expired(); });
+  if (adopted.size() >= max_sockets_a_peer) throw Unsupported("one peer has too many data connections");
+  adopted.push_back(socket);
+  park(std::make_shared<Session>(*this, peer, lane, std::move(socket)));
+}
+
+void Server::park(const std::shared_ptr<Session>& session) {
+  reactor_.watch(session->fd(), [this, session] {
+    reactor_.unwatch(session->fd());
+    threads_.submit([this, session] {
+      if (session->serve()) park(session);
+    });
+  });
+}
+
+}  // namespace peerlane::transfer
