@@ -1,0 +1,111 @@
+// A context, as met by a peer that speaks the protocol by hand and does not keep to it.
+
+#include <gtest/gtest.h>
+#include <poll.h>
+
+#include "api/handles.hpp"
+#include "lanes/transport.hpp"
+#include "peerlane/error.hpp"
+
+namespace peerlane {
+namespace {
+
+using namespace std::chrono_literals;
+using Kind = os::Failure::Kind;
+
+class Protocol : public testing::Test {
+ protected:
+  os::Fd dial() const { return os::connect_unix(peers::socket_name(ticket.context), os::never); }
+
+  static wire::Frame exchange(const os::Fd& socket, const wire::Frame& question) {
+    peers::send_whole(socket, question);
+    wire::FrameReader reader(wire::max_handshake_bytes);
+    while (os::wait_for_fd(socket.get(), POLLIN, os::Clock::now() + 10s)) {
+      if (auto answer = reader.read(socket)) return *answer;
+    }
+    throw Timeout("no answer");
+  }
+
+  static os::Failure refusal(const wire::Frame& frame) {
+    return wire::from_frame<wire::Refusal>(frame).failure;
+  }
+
+  /// The owner's first verdict on a request, over a data socket of the visitor's.
+  std::optional<os::Failure> verdict_on(const wire::ChunkRequest& request) {
+    const View far = visitor.open(token);
+    const auto& [core, view] = detail::Access::of(far);
+    const peers::SharedPeer& peer = view.share()->peer;
+    transfer::Link link(lanes::transport(Lane::tcp).carry(core->sockets.open(peer, Lane::tcp), {}), peer,
+                        10s);
+    link.send(request);
+    if (request.direction == route::Direction::put) link.skip(transfer::Link::Flow::out, request.bytes);
+    return link.receive<wire::Verdict>().failure;
+  }
+
+  std::vector<std::uint8_t> memory = std::vector<std::uint8_t>(100, 7);
+  Context owner;
+  Context visitor;
+  Region region = owner.register_memory(memory.data(), memory.size());
+  std::string token = region.slice(0, 0, 10).share();
+  wire::Ticket ticket = wire::parse_token(token);
+  wire::Hello hello{.target = ticket.context, .credential = ticket.share};
+};
+
+TEST_F(Protocol, AnotherVersionIsRefusedNamingBoth) {
+  hello.oldest = 7;
+  hello.newest = 9;
+  const os::Failure failure = refusal(exchange(dial(), wire::to_frame(hello)));
+  EXPECT_EQ(failure.kind, Kind::unsupported);
+  EXPECT_NE(failure.message.find("7 to 9"), std::string::npos);
+  EXPECT_NE(failure.message.find("1 to 1"), std::string::npos);
+}
+
+TEST_F(Protocol, ALaterVersionThatStillSpeaksOursIsAnsweredInOurs) {
+  hello.newest = 9;
+  EXPECT_EQ(wire::from_frame<wire::Challenge>(exchange(dial(), wire::to_frame(hello))).version, 1);
+}
+
+TEST_F(Protocol, AProofHoldsForOneChallengeOnly) {
+  const wire::Frame greeting = wire::to_frame(hello);
+  const os::Fd first = dial();
+  const auto challenge = wire::from_frame<wire::Challenge>(exchange(first, greeting));
+  wire::Proof proof{peers::Transcript(ticket.secret, greeting, challenge).dialler_proof(), {}};
+  proof.introduction.lanes = route::LaneSet::of(route::all_lanes);
+  EXPECT_EQ(exchange(first, wire::to_frame(proof)).type, wire::Type::welcome);
+
+  const os::Fd replay = dial();
+  exchange(replay, greeting);
+  EXPECT_EQ(refusal(exchange(replay, wire::to_frame(proof))).kind, Kind::access_denied);
+}
+
+TEST_F(Protocol, OneTokensSecretOpensNoOtherShare) {
+  wire::Ticket forged = ticket;
+  forged.share = wire::parse_token(region.share()).share;
+  EXPECT_THROW(visitor.open(wire::to_text(forged)), AccessDenied);
+  visitor.open(token);
+  EXPECT_THROW(visitor.open(wire::to_text(forged)), AccessDenied);
+  forged.share = wire::Ticket::address;
+  EXPECT_THROW(visitor.connect(wire::to_text(forged)), AccessDenied);
+}
+
+TEST_F(Protocol, AStrangerIsRefusedAndOthersGoOn) {
+  EXPECT_EQ(exchange(dial(), {wire::Type{0x20544547}, "/metrics HTTP/1.1"}).type, wire::Type::refusal);
+  EXPECT_EQ(View(visitor.open(token)).nbytes(), 10);
+}
+
+TEST_F(Protocol, AServedPeerCannotReachPastItsView) {
+  using enum route::Direction;
+  const std::uint64_t unopened = wire::parse_token(region.share({.writable = true})).share;
+  const wire::Target whole{ticket.share, 0, {}};
+  EXPECT_FALSE(verdict_on({get, 1, 0, 10, {whole}}));
+
+  EXPECT_EQ(verdict_on({get, 1, 5, 6, {whole}}).value().kind, Kind::access_denied);
+  EXPECT_EQ(verdict_on({put, 1, 0, 10, {whole}}).value().kind, Kind::access_denied);
+  EXPECT_EQ(verdict_on({put, 1, 0, 10, {{unopened, 0, {}}}}).value().kind, Kind::access_denied);
+  EXPECT_TRUE(verdict_on({get, 1, 0, 1, {{ticket.share, 0, {{layout::Step::Kind::take, {0, 10}}}}}}));
+  EXPECT_TRUE(verdict_on({get, 1, 0, 1, {{ticket.share, 1, {}}}}));
+  EXPECT_EQ(memory, std::vector<std::uint8_t>(100, 7));
+}
+
+}  // namespace
+}  // namespace peerlane
