@@ -1,0 +1,31 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+if(NOT nanobind_DIR)
+  execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+                  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+endif()
+find_package(nanobind CONFIG QUIET)
+if(NOT nanobind_FOUND)
+  message(FATAL_ERROR "The Python package needs nanobind: ${Python_EXECUTABLE} -m pip install nanobind")
+endif()
+
+file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
+# NOMINSIZE: subscripts are on the hot path. NB_DOMAIN: our settings must not reach other extensions.
+nanobind_add_module(peerlane_python NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN peerlane ${sources})
+target_link_libraries(peerlane_python PRIVATE peerlane_static)
+
+# <build>/python is importable, and holds copies so that it can be moved.
+set(package_dir ${CMAKE_CURRENT_BINARY_DIR}/peerlane)
+set_target_properties(peerlane_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package_dir})
+file(GLOB package_files CONFIGURE_DEPENDS peerlane/*.py peerlane/*.pyi peerlane/py.typed)
+add_custom_target(peerlane_python_files
+                  COMMAND ${CMAKE_COMMAND} -E make_directory ${package_dir}
+                  COMMAND ${CMAKE_COMMAND} -E copy_if_different ${package_files} ${package_dir}
+                  VERBATIM)
+add_dependencies(peerlane_python peerlane_python_files)
+
+if(SKBUILD)
+  install(TARGETS peerlane_python LIBRARY DESTINATION peerlane COMPONENT wheel)
+  if(TARGET peerlane_cli)
+    install(TARGETS peerlane_cli RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT wheel)
+  endif()
+endif()
