@@ -1,0 +1,21 @@
+"""Runs test_driver.py on the simulated driver, which a process has to choose before it starts."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from support import run_python
+
+SIMULATOR = os.environ.get("PEERLANE_SIM_DIR", "")
+
+
+@pytest.mark.skipif(
+    not (SIMULATOR and Path(SIMULATOR, "libcuda.so.1").exists()),
+    reason="PEERLANE_SIM_DIR does not name the folder of the simulated driver",
+)
+def test_on_the_simulated_driver():
+    tests = Path(__file__).with_name("test_driver.py")
+    result = run_python("-m", "pytest", "-q", tests, env={"LD_LIBRARY_PATH": SIMULATOR}, timeout=280)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "skipped" not in result.stdout
