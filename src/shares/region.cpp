@@ -66,8 +66,12 @@ sync::Turnstile::Pass Region::use() {
   return pass;
 }
 
+void Region::check_open() const {
+  if (users_.is_shut()) throw_closed();
+}
+
 void Region::check_intact() const {
-  if (is_shut()) throw_closed();
+  check_open();
   if (!whereabouts_.unchanged()) {
     throw Revoked("the GPU memory under a region has been freed or replaced; register it again");
   }

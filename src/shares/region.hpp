@@ -35,7 +35,9 @@ class Region {
   /// Keeps `release` from being reached while a near transfer runs. Throws `Revoked` once it is shut.
   sync::Turnstile::Pass use();
 
-  /// Throws `Revoked` if it is shut, or if the GPU memory under it has been freed.
+  /// Throws `Revoked` if it is shut.
+  void check_open() const;
+  /// The same, and also if the GPU memory under it has been freed.
   void check_intact() const;
 
   /// Makes the driver calls that `announce` needs, so that the control thread does not have to.
@@ -45,7 +47,6 @@ class Region {
   void announce(const peers::SharedPeer& peer);
 
   void shut() { users_.shut(); }
-  bool is_shut() const { return users_.is_shut(); }
   bool is_unused() const { return users_.is_empty(); }
 
   /// Has peers drop their mappings, and lets the tensors go. Nobody may be using it.

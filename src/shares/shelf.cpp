@@ -51,7 +51,7 @@ std::uint64_t Shelf::add(Listing listing, sync::Prerequisites prerequisites, os:
     const std::lock_guard lock(mutex_);
     if (closed_) throw Error("the context is closed");
     // Again under the lock, where a region that is being closed looks for its shares.
-    for (const Entry& entry : share->listing.entries) entry.region->use();
+    for (const Entry& entry : share->listing.entries) entry.region->check_open();
     if (name && find_live(*name)) {
       throw std::invalid_argument(
           fmt::format("the name '{}' is shared already; revoke it first", os::printable(*name)));

@@ -117,7 +117,10 @@ class Builder {
 
   /// For a tied weight too, which is not copied again but must be alive and ready.
   void note(const View& view) {
-    if (!view.is_far()) return regions_.push_back(view.region());
+    if (!view.is_far()) {
+      view.region()->check_open();
+      return regions_.push_back(view.region());
+    }
     itinerary_.shares.push_back(view.share());
     itinerary_.peers.push_back(view.share()->peer);
   }
