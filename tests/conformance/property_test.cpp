@@ -88,9 +88,11 @@ TEST_P(ViewProperty, CopiesUnlessTheDestinationRepeats) {
     const bool is_get = direction == Direction::get;
     const Reference dst = reference_of(pair.dst);
     link.fill(seed);
-    const View near = link.near.view(is_get ? pair.dst : pair.src);
-    const View far = link.open(is_get ? pair.src : pair.dst);
-    ASSERT_NO_FATAL_FAILURE(outcomes.check([&] { return link.copy(direction, near, far); }, dst.repeats(),
+    std::optional<View> near;
+    std::optional<View> far;
+    ASSERT_NO_THROW(near = link.near.view(is_get ? pair.dst : pair.src));
+    ASSERT_NO_THROW(far = link.open(is_get ? pair.src : pair.dst));
+    ASSERT_NO_FATAL_FAILURE(outcomes.check([&] { return link.copy(direction, *near, *far); }, dst.repeats(),
                                            dst, link.destination_model(direction), reference_of(pair.src),
                                            link.source_model(direction)));
     ASSERT_TRUE(link.matches_models());
@@ -123,9 +125,9 @@ TEST_P(OverlapProperty, RefusesExactlyWhenBytesRepeatOrMeet) {
     const Reference dst = reference_of(pair.dst);
     const Reference src = reference_of(pair.src);
     Bytes model = site.arena.fill(seed);
-    const View dst_view = site.view(pair.dst);
-    const View src_view = site.view(pair.src);
-    ASSERT_NO_FATAL_FAILURE(outcomes.check([&] { return site.context.copy(dst_view, src_view); },
+    std::vector<View> views;
+    ASSERT_NO_THROW((views = {site.view(pair.dst), site.view(pair.src)}));
+    ASSERT_NO_FATAL_FAILURE(outcomes.check([&] { return site.context.copy(views[0], views[1]); },
                                            dst.repeats() || dst.overlaps(src), dst, model, src, model));
     ASSERT_TRUE(same_bytes(site.arena.read(), model));
   }

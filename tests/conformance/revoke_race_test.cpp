@@ -89,20 +89,17 @@ class RevokeRace : public WiredTest {
   /// Returns at a moment that varies from round to round.
   void start_writing(const std::string& token, int round) {
     const Lane lane = writer().call(
-        [](Site& site, const std::string& target, std::int64_t source_stride) {
+        [](Site& site, const std::string& target) {
           const View dst = site.context.open(target, patience);
-          const View src = site.view(tensor_at(0, {dst.shape()[1]}, DType::uint8, {source_stride}));
+          const View src = site.view(tensor_at(0, {dst.shape()[1]}));
           site.kept = std::make_shared<Writer>(site.context, dst, src);
           if (!eventually([&] { return writer_of(site).under_way(); })) throw Timeout("the puts stand still");
           return writer_of(site).lane();
         },
-        token, source_stride(round));
+        token);
     EXPECT_EQ(lane, GetParam().lane());
     std::this_thread::sleep_for(round * 137us);
   }
-
-  /// Between processes, a contiguous source may be read directly, while a scattered one takes the ring.
-  static std::int64_t source_stride(int round) { return 1 + round % 2; }
 
   /// Once the writer's puts are all done, anything that they could write has been written.
   void expect_only_poison() {

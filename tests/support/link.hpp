@@ -17,7 +17,7 @@ namespace peerlane::test {
 enum class Path { one_context, two_contexts, cuda_ipc, shm, tcp };
 
 enum class Direction { get, put };
-constexpr std::array directions{Direction::get, Direction::put};
+inline constexpr std::array directions{Direction::get, Direction::put};
 std::ostream& operator<<(std::ostream& out, Direction direction);
 
 /// How two sites are joined, and what memory they have.

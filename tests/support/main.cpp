@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include <cstdlib>
+#include <string_view>
 
 #include "support/process.hpp"
 #include "support/site.hpp"
@@ -11,7 +12,9 @@ namespace {
 
 /// Ends the program with SIGALRM if one test hangs.
 class Watchdog : public testing::EmptyTestEventListener {
-  void OnTestStart(const testing::TestInfo& /*test*/) override { alarm(300); }
+  void OnTestStart(const testing::TestInfo& test) override {
+    alarm(std::string_view(test.test_suite_name()).ends_with("Huge") ? 600 : 100);
+  }
 };
 
 class FarProcesses : public testing::Environment {
