@@ -40,7 +40,8 @@ CLI::Option* as_size(CLI::Option* option) {
 std::vector<CLI::Option*> add_measuring_options(CLI::App& command, BenchSettings& settings) {
   return {
       command.add_option("workloads", settings.workloads, "Default: kv-8b kv-70b-tp8 kv-reshard")
-          ->check(CLI::IsMember(workload_names())),
+          ->check(CLI::IsMember(workload_names()))
+          ->type_name("NAME"),
       add_parsed(command, "--device", settings.device, parse_device, "Default: a GPU if there is one")
           ->type_name("cpu|cuda:N"),
       add_parsed(command, "--far-device", settings.far_device, parse_device, "Default: as --device")
@@ -49,14 +50,18 @@ std::vector<CLI::Option*> add_measuring_options(CLI::App& command, BenchSettings
           ->type_name("LANE"),
       add_parsed(command, "--memory", settings.memory, parse_memory,
                  "Default: ordinary on a GPU, allocate on the host")
-          ->check(CLI::IsMember(memory_by_name())),
+          ->check(CLI::IsMember(memory_by_name()))
+          ->type_name("KIND"),
       add_parsed(command, "--op", settings.ops, parse_ops, "Default: get")
-          ->check(CLI::IsMember({"get", "put", "both"})),
+          ->check(CLI::IsMember({"get", "put", "both"}))
+          ->type_name("OP"),
       command
           .add_option("--threads", settings.method.threads, "Threads for one copy, and sockets for one peer")
-          ->check(CLI::Range(1, 64)),
+          ->check(CLI::Range(1, 64).description(""))
+          ->type_name("N"),
       command.add_option("--repeat", settings.method.repeat, "Default: 5 to 101, as fit in half a second")
-          ->check(CLI::Range(1, 1000000)),
+          ->check(CLI::Range(1, 1000000).description(""))
+          ->type_name("N"),
       as_size(
           command.add_option("--size", settings.sizes, "Of contiguous, such as 8,64KiB,1GiB. Default: 1GiB"))
           ->delimiter(',')

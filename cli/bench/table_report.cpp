@@ -83,7 +83,7 @@ class TableReport final : public Report {
     print("");
     std::ranges::sort(footnotes_);
     for (const std::string& line : footnotes_) print(line);
-    if (!heading_.empty()) print("Every byte was verified.");
+    if (!heading_.empty()) print("The bytes were verified.");
   }
 
  private:

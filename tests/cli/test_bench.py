@@ -98,7 +98,7 @@ def test_table_and_plain_progress(peerlane):
     ]
     assert "memcpy on" in finished.stdout
     assert "\033" not in finished.stdout
-    assert finished.stdout.endswith("Every byte was verified.\n")
+    assert finished.stdout.endswith("The bytes were verified.\n")
 
 
 def test_progress_on_a_terminal_leaves_nothing_behind(peerlane):

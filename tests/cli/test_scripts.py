@@ -44,7 +44,7 @@ def run_targets(command, *ids):
 def test_targets_runs_only_those_named(peerlane):
     finished = run_targets(peerlane, "H1")
     assert finished.returncode == 0, finished.stdout + finished.stderr
-    assert finished.stdout.count("===") == finished.stdout.count("Every byte was verified.") == 1
+    assert finished.stdout.count("===") == finished.stdout.count("The bytes were verified.") == 1
 
 
 def test_targets_refuses_an_unknown_id(peerlane):
