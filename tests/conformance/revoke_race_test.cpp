@@ -138,6 +138,46 @@ TEST_P(RevokeRace, NothingLandsAfterTheRegionCloses) {
 INSTANTIATE_WIRED(Host, RevokeRace, host_wirings());
 INSTANTIATE_WIRED(Gpu, RevokeRace, gpu_wirings());
 
+using ReadRevokeRace = WiredTest;
+
+TEST_P(ReadRevokeRace, AGetThatIsOvertakenFails) {
+  constexpr std::int64_t row_bytes = 128 * kib;
+  constexpr std::int64_t pitch = 2 * row_bytes;
+  // Long runs may be read without the owner's help.
+  const std::array sources{tensor_at(0, {row_bytes}, DType::uint8, {2}),
+                           tensor_at(0, {row_bytes / kib / 16, 16 * kib}, DType::uint8, {32 * kib, 1})};
+  Link link(GetParam(), {depth * pitch, 1});
+  for (int round = 0; round < 6; ++round) {
+    link.far.call([](Site& site) { site.arena.set(payload); });
+    link.near.arena.set(0);
+    const std::string token = link.far.share(sources.at(round % 2), false);
+    const View src = link.near.context.open(token, patience).operator View().reshape({-1});
+    const View dst = link.near.view(tensor_at(0, {depth, row_bytes}, DType::uint8, {pitch, 2}));
+    auto revoking = std::async(std::launch::async, [&] {
+      std::this_thread::sleep_for(round * 300us);
+      link.far.call(
+          [](Site& site, const std::string& share) {
+            site.context.revoke(share, patience);
+            site.arena.set(poison);
+          },
+          token);
+    });
+    std::vector<Transfer> gets;
+    for (int row = 0; row < depth; ++row) gets.push_back(link.near.context.copy(dst.select(0, row), src));
+    revoking.get();
+    for (int row = 0; row < depth; ++row) {
+      if (succeeds(gets[row])) {
+        EXPECT_TRUE(same_bytes(contents(dst.select(0, row)), Bytes(row_bytes, payload))) << "round " << round;
+      } else {
+        EXPECT_TRUE(fails_with<Revoked>(gets[row]));
+      }
+    }
+  }
+}
+
+INSTANTIATE_WIRED(Host, ReadRevokeRace, host_wirings());
+INSTANTIATE_WIRED(Gpu, ReadRevokeRace, gpu_wirings());
+
 using StoppedRevokeRace = RevokeRace;
 
 TEST_P(StoppedRevokeRace, AFrozenWriterIsFencedOrReported) {
