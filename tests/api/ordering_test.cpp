@@ -163,17 +163,26 @@ TEST(ShareOrdering, AShareBehindAFailedTransferNeverOpens) {
   EXPECT_TRUE(throws<Revoked>([&] { other.open(token, patience); }));
 }
 
-TEST(Cancel, AGetFromAFrozenPeerWritesNothingLater) {
+TEST(Cancel, WithNoTimeToWaitPollsAndLeavesTheLaneWorking) {
   Link link({Path::tcp}, {8 * mib, 1});
   link.fill(1);
   const Selection all = tensor_at(0, {8 * mib});
   const View far = link.open(all);
   link.far.process().freeze();
   const Transfer get = link.near.context.copy(link.near.view(all), far, {.notice = "never"});
-  EXPECT_TRUE(get.cancel(patience));
+  EXPECT_TRUE(stays_pending(get));
+  EXPECT_TRUE(eventually([&] {
+    try {
+      return get.cancel(0s);
+    } catch (const StillInUse&) {
+      link.far.process().thaw();
+      return false;
+    }
+  }));
+  link.near_model = link.near.arena.fill(7);
   link.far.process().thaw();
 
-  // The lane still works, and by the time it has, the cancelled bytes would have come.
+  // By the time that another get has finished, the cancelled bytes would have come.
   EXPECT_TRUE(same_bytes(contents(far), link.far_model));
   EXPECT_TRUE(link.matches_models());
   EXPECT_EQ(link.far.next_notice(moment), std::nullopt);
