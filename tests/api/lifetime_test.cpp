@@ -182,7 +182,8 @@ TEST_P(Descriptors, StayFlatAndReturnToTheBaseline) {
     }
   };
   const auto use_a_link = [&] {
-    Link link(GetParam(), {}, {.threads = 2});
+    // One connection for data, since a second would be made whenever it first happened to be of use.
+    Link link(GetParam(), {}, {.threads = 1});
     link.fill(1);
     exchange(link, 4);
     const std::ptrdiff_t warm = open_descriptors();
