@@ -10,6 +10,7 @@ std::optional<sync::Prerequisites> detail::to_prerequisites(const std::optional<
   sync::Prerequisites prerequisites;
   for (const auto& earlier : *after) {
     if (const auto* transfer = std::get_if<Transfer>(&earlier)) {
+      Access::of(*transfer).status->followed = true;
       prerequisites.add_outcome(Access::of(*transfer).status);
     } else {
       prerequisites.add_event(static_cast<cuda::EventHandle>(std::get<CudaEvent>(earlier).handle));

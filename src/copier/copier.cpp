@@ -17,7 +17,8 @@ bool reaches(int gpu, const Operand& operand) {
 void copy_staged(const Operand& dst, const Operand& src, layout::Range range, const Stop& stop) {
   if (!src.on_gpu()) {
     return unpack_slices(dst, range, stop, [&](std::span<std::byte> slice, std::uint64_t position) {
-      copy_on_cpu(Operand::of(slice, Residence::pinned).sequence, src.sequence, {0, position, slice.size()});
+      copy_chunk_on_cpu(Operand::of(slice, Residence::pinned).sequence, src.sequence,
+                        {0, position, slice.size()});
       return true;
     });
   }

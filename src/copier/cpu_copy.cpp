@@ -64,8 +64,13 @@ class StoreContest {
   std::array<std::atomic<double>, 2> rates_{};
 };
 
-/// One for each fourfold range of run lengths.
-std::array<StoreContest, 33> contests;
+/// One for each fourfold range of run lengths, and apart for copies into and out of staging buffers.
+StoreContest& contest_for(const layout::Sequence& dst, const layout::Sequence& src, std::uint64_t run) {
+  static std::array<std::array<StoreContest, 33>, 3> contests;
+  return contests[dst.bytes() == src.bytes()  ? 0
+                  : dst.bytes() < src.bytes() ? 1
+                                              : 2][std::bit_width(run) / 2];
+}
 
 }  // namespace
 
@@ -76,11 +81,11 @@ void copy_on_cpu(const layout::Sequence& dst, const layout::Sequence& src, Move 
 void copy_chunk_on_cpu(const layout::Sequence& dst, const layout::Sequence& src, Move move) {
   static const CopyBytes stream = streaming_copy();
   const std::uint64_t run = std::min({dst.mean_run(), src.mean_run(), move.bytes});
-  if (stream == nullptr || dst.bytes() < route::thresholds::streaming_copy ||
+  if (stream == nullptr || std::max(dst.bytes(), src.bytes()) < route::thresholds::streaming_copy ||
       run < route::thresholds::streaming_run) {
     return copy_on_cpu(dst, src, move);
   }
-  StoreContest& contest = contests[std::bit_width(run) / 2];
+  StoreContest& contest = contest_for(dst, src, run);
   const bool streams = contest.should_stream();
   const auto start = os::Clock::now();
   if (streams) {

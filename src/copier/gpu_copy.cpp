@@ -15,6 +15,17 @@ using cuda::driver;
 constexpr unsigned most_inline_words = std::max({PEERLANE_KERNEL_SIZES(PEERLANE_LIST)});
 #undef PEERLANE_LIST
 
+struct Geometry {
+  unsigned threads;
+  std::uint64_t most_blocks;
+  unsigned piece_shift;
+};
+
+/// Small blocks with one small tile for each warp balance best.
+constexpr Geometry within_gpu{256, 1U << 30, 7};
+/// A few large blocks fill a link, and leave the other SMs to the application.
+constexpr Geometry across_link{kernel::max_block_threads, route::thresholds::link_blocks, 8};
+
 }  // namespace
 
 GpuCopy::GpuCopy(const Operand& dst, const Operand& src)
@@ -86,21 +97,19 @@ void GpuCopy::launch(Move move) {
     const std::size_t at = std::exchange(words, words + side.inline_words());
     return {side.uploaded ? side.uploaded->address() : 0, at, from};
   };
+  const Geometry& geometry = crosses_link() ? across_link : within_gpu;
   const std::uint64_t run = std::min(dst_.operand.sequence.mean_run(), src_.operand.sequence.mean_run());
-  const auto piece_shift = std::min<std::uint64_t>(std::bit_width(run) - 1, kernel::max_piece_shift);
+  const auto piece_shift = std::min<std::uint64_t>(std::bit_width(run) - 1, geometry.piece_shift);
   argument->job = {place(dst_, move.dst_from), place(src_, move.src_from), move.bytes, piece_shift};
 
-  // Within a GPU, small blocks with a tile for each warp balance best. A link is filled by a few large ones.
-  const unsigned threads = crosses_link() ? kernel::max_block_threads : 128;
-  const std::uint64_t most_blocks = crosses_link() ? route::thresholds::link_blocks : 1U << 30;
-  const std::uint64_t block_bytes = std::uint64_t{threads} << piece_shift;
+  const std::uint64_t block_bytes = std::uint64_t{geometry.threads} << piece_shift;
   const auto blocks =
-      static_cast<unsigned>(std::min((move.bytes + block_bytes - 1) / block_bytes, most_blocks));
+      static_cast<unsigned>(std::min((move.bytes + block_bytes - 1) / block_bytes, geometry.most_blocks));
 
   const auto kernel = std::ranges::lower_bound(station_.kernels(), words, {}, &GpuStation::Kernel::words);
   void* parameter = argument.get();
-  check(driver().cuLaunchKernel(kernel->function, blocks, 1, 1, threads, 1, 1, 0, queue_->stream.get(),
-                                &parameter, nullptr),
+  check(driver().cuLaunchKernel(kernel->function, blocks, 1, 1, geometry.threads, 1, 1, 0,
+                                queue_->stream.get(), &parameter, nullptr),
         "launching the copy kernel");
 }
 

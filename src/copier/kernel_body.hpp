@@ -24,7 +24,7 @@ using Word = std::uint64_t;
 
 constexpr unsigned warp_lanes = 32;
 constexpr unsigned max_block_threads = 1024;
-constexpr unsigned max_piece_shift = 8;
+
 constexpr unsigned segment_shift = 44;
 
 // A program describes one side. "at" is an index into its words, where 0 means none.
@@ -33,6 +33,9 @@ constexpr unsigned segment_shift = 44;
 //   pattern: run bytes, segment addresses at, dim count, then (extent, stride, table at), innermost first
 //
 // A part without a pattern is contiguous. With segment addresses, an offset's top bits choose among them.
+// A table gives the multiple of the stride for each step. Its entries have 16, 32 or 64 bits, as the top of
+// "table at" says, since a launch costs about half a microsecond for each kilobyte of its argument.
+constexpr unsigned entry_width_shift = 56;
 constexpr unsigned words_per_part = 2;
 constexpr unsigned words_per_pattern = 3;
 constexpr unsigned words_per_dim = 3;
@@ -58,7 +61,7 @@ struct Launch {
 };
 
 /// A launch costs more the larger its argument is, so there are several sizes.
-#define PEERLANE_KERNEL_SIZES(X) X(160) X(496) X(1280) X(4080)
+#define PEERLANE_KERNEL_SIZES(X) X(160) X(496) X(1024) X(2048)
 
 /// A warp's pieces, in shared memory.
 struct Pieces {
@@ -86,6 +89,13 @@ PEERLANE_KERNEL Word divide(Word& value, Word by) {
   return whole - value * by;
 }
 
+PEERLANE_KERNEL Word look_up(const Word* program, Word table, Word step) {
+  const auto width = static_cast<unsigned>(table >> entry_width_shift);
+  const Word bit = step * width;
+  return program[(table & ((Word{1} << entry_width_shift) - 1)) + bit / 64] >> (bit % 64) &
+         (~Word{0} >> (64 - width));
+}
+
 PEERLANE_KERNEL Place locate(const Word* program, Word position) {
   const auto parts = static_cast<unsigned>(program[0]);
   const Word* starts = program + 1;
@@ -104,7 +114,7 @@ PEERLANE_KERNEL Place locate(const Word* program, Word position) {
   const Word* dim = pattern + words_per_pattern;
   for (auto left = static_cast<unsigned>(pattern[2]); left > 0; --left, dim += words_per_dim) {
     const Word step = left == 1 ? rest : divide(rest, dim[0]);
-    offset += dim[2] != 0 ? program[dim[2] + step] : step * dim[1];
+    offset += dim[1] * (dim[2] != 0 ? look_up(program, dim[2], step) : step);
   }
   if (pattern[1] != 0) {
     offset = program[pattern[1] + (offset >> segment_shift)] + (offset & ((Word{1} << segment_shift) - 1));

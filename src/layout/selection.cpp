@@ -173,6 +173,9 @@ Selection in_pieces(const Selection& from, Arguments offsets, Arguments lengths)
     result.shape[0] = checked_nbytes({result.shape[0] + lengths[i]}, DType::uint8);
   }
   if (pieces.empty()) return result;
+  const auto are_apart = [](const Piece& a, const Piece& b) { return a.offset + a.bytes != b.offset; };
+  if (std::ranges::adjacent_find(pieces, are_apart) == pieces.end())
+    pieces = {{pieces[0].offset, result.shape[0]}};
   if (std::ranges::any_of(pieces, [&](const Piece& piece) { return piece.bytes != pieces[0].bytes; })) {
     result.layout.pieces = std::make_shared<const std::vector<Piece>>(std::move(pieces));
     return result;

@@ -139,7 +139,7 @@ void Shelf::answer(Share& share, const Asker& asker) {
   if (!share.in_effect && !share.is_revoked()) return share.askers.push_back(asker);
   try {
     if (share.is_revoked()) revoked_share().raise();
-    if (share.failure) share.failure->raise();
+    if (share.failure) throw Revoked("the share never took effect; at its owner, " + share.failure->message);
     wire::Opened opened{asker.request, share.id, asker.proof, share.listing.writable,
                         share.listing.is_bundle};
     for (const Entry& entry : share.listing.entries) {

@@ -1,5 +1,7 @@
 #include "sync/watcher.hpp"
 
+#include <utility>
+
 namespace peerlane::sync {
 
 using namespace std::chrono_literals;
@@ -11,22 +13,29 @@ void Watcher::watch(std::function<bool()> ready, os::Task then) {
   if (!patrolling_) thread_.submit([this] { patrol(); });
   patrolling_ = true;
   last_added_ = os::Clock::now();
-  entries_.push_back({std::move(ready), std::move(then)});
+  entries_.emplace(++entries_made_, Entry{std::move(ready), std::move(then)});
   ++watching_;
 }
 
 void Watcher::poll() {
-  std::list<Entry> ready;
-  if (const std::unique_lock lock(mutex_, std::try_to_lock); lock) {
-    for (auto entry = entries_.begin(); entry != entries_.end();) {
-      const auto current = entry++;
-      if (current->ready()) ready.splice(ready.end(), entries_, current);
-    }
+  // Each is run as it is found, so that one pass frees a whole chain of transfers that follow each other.
+  for (std::uint64_t last = 0; true; --watching_) {
+    std::unique_lock lock(mutex_, std::try_to_lock);
+    if (!lock) return;
+    const auto found = std::find_if(entries_.upper_bound(last), entries_.end(),
+                                    [](const auto& entry) { return entry.second.ready(); });
+    if (found == entries_.end()) return;
+    const auto ready = entries_.extract(found);
+    lock.unlock();
+    last = ready.key();
+    os::run_logged(ready.mapped().then);
   }
-  for (; !ready.empty(); --watching_) {
-    os::run_logged(ready.front().then);
-    ready.pop_front();
-  }
+}
+
+void Watcher::nudge() {
+  const std::lock_guard lock(mutex_);
+  nudged_ = true;
+  changed_.notify_one();
 }
 
 void Watcher::retire() { thread_.retire(); }
@@ -42,7 +51,8 @@ void Watcher::patrol() {
         patrolling_ = false;
         return;
       }
-      nudged_.wait_for(lock, std::clamp<os::Duration>(quiet / 128, 50us, 500us));
+      changed_.wait_for(lock, std::clamp<os::Duration>(quiet / 128, 50us, 500us),
+                        [&] { return std::exchange(nudged_, false); });
     }
     poll();
   }

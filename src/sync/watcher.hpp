@@ -2,7 +2,7 @@
 
 #include <atomic>
 #include <functional>
-#include <list>
+#include <map>
 #include <mutex>
 
 #include "os/thread_pool.hpp"
@@ -26,7 +26,7 @@ class Watcher {
   bool is_watching() const { return watching_.load(std::memory_order_relaxed) > 0; }
 
   /// Makes the thread look now, rather than at its next turn.
-  void nudge() { nudged_.notify_one(); }
+  void nudge();
 
   /// Waits until nothing is watched, and ends the thread.
   void retire();
@@ -40,8 +40,10 @@ class Watcher {
   void patrol();
 
   std::mutex mutex_;
-  std::condition_variable nudged_;
-  std::list<Entry> entries_;
+  std::condition_variable changed_;
+  std::map<std::uint64_t, Entry> entries_;  ///< Oldest first.
+  std::uint64_t entries_made_ = 0;
+  bool nudged_ = false;
   std::atomic<std::size_t> watching_ = 0;
   os::Deadline last_added_;
   bool patrolling_ = false;

@@ -52,7 +52,7 @@ std::shared_ptr<Status> Engine::start(const Prepared& prepared, std::optional<sy
                                       std::optional<std::string> notice) {
   if (notice) check_notice(*notice, *prepared.itinerary);
   if (!after) shares::add_current_streams(after.emplace(), prepared.regions);
-  const auto run = std::make_shared<Run>(prepared, std::move(notice), in_flight_, ledger_);
+  const auto run = std::make_shared<Run>(prepared, std::move(notice), in_flight_, ledger_, watcher_);
   const auto proceed = [this, run](const sync::Prerequisites& awaited) {
     awaited.failure() ? run->fail(*awaited.failure()) : launch(run);
   };

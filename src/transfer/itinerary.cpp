@@ -195,13 +195,13 @@ Route Itinerary::route() const {
 }
 
 Prepared prepare(std::span<const Pair> pairs) {
-  std::vector<Pair> distinct = check_pairs(pairs);
-  put_odd_sizes_last(distinct);
   Builder builder;
   for (const Pair& pair : pairs) {
     builder.note(*pair.dst);
     builder.note(*pair.src);
   }
+  std::vector<Pair> distinct = check_pairs(pairs);
+  put_odd_sizes_last(distinct);
   for (const Pair& pair : distinct) builder.add(pair);
   return builder.finish();
 }

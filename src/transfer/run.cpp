@@ -6,6 +6,13 @@
 #include "wire/peer_messages.hpp"
 
 namespace peerlane::transfer {
+namespace {
+
+using Kind = os::Failure::Kind;
+
+os::Failure context_closed() { return {Kind::cancelled, "the transfer's context was closed"}; }
+
+}  // namespace
 
 Status::~Status() {
   if (is_settled() && failure() && !observed) {
@@ -14,9 +21,10 @@ Status::~Status() {
 }
 
 Run::Run(const Prepared& prepared, std::optional<std::string> notice, sync::Turnstile& in_flight,
-         Ledger& ledger)
+         Ledger& ledger, sync::Watcher& watcher)
     : in_flight_(in_flight.enter()),
       ledger_(ledger),
+      watcher_(watcher),
       status_(std::make_shared<Status>(prepared.itinerary)),
       notice_(std::move(notice)),
       regions_(prepared.regions) {
@@ -36,6 +44,7 @@ Run::~Run() {
   uses_.clear();
   regions_.clear();
   status_->settle(std::move(failure_));
+  if (status_->followed) watcher_.nudge();
 }
 
 void Run::begin() {
@@ -59,13 +68,14 @@ bool Run::should_stop() {
 }
 
 void Run::fail(os::Failure failure) {
+  // Closing drops the peers too, but they are not the cause.
+  if (in_flight_->is_shut()) failure = context_closed();
   if (!failed_.exchange(true)) failure_ = std::move(failure);
 }
 
 std::optional<os::Failure> Run::cause_to_stop() const {
-  using Kind = os::Failure::Kind;
   if (status_->cancelled) return os::Failure{Kind::cancelled, "the transfer was cancelled"};
-  if (in_flight_->is_shut()) return os::Failure{Kind::cancelled, "the transfer's context was closed"};
+  if (in_flight_->is_shut()) return context_closed();
   for (const peers::SharedPeer& peer : itinerary().peers) {
     if (peer->is_lost()) return peer->loss();
   }

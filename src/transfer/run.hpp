@@ -1,5 +1,6 @@
 #pragma once
 
+#include "sync/watcher.hpp"
 #include "sync/work.hpp"
 #include "transfer/ledger.hpp"
 
@@ -16,14 +17,16 @@ struct Status : sync::Outcome {
   std::shared_ptr<const Itinerary> itinerary;
   std::atomic<bool> cancelled = false;
   std::atomic<bool> observed = false;
+  /// Something is ordered after it.
+  std::atomic<bool> followed = false;
 };
 
 /// A transfer in flight: holds its memory, its leases and its mappings. Its destruction is its completion.
 class Run final : public sync::Work {
  public:
   /// `in_flight` is the context's count of its transfers; shutting it cancels them.
-  Run(const Prepared& prepared, std::optional<std::string> notice, sync::Turnstile& in_flight,
-      Ledger& ledger);
+  Run(const Prepared& prepared, std::optional<std::string> notice, sync::Turnstile& in_flight, Ledger& ledger,
+      sync::Watcher& watcher);
   Run(const Run&) = delete;
   Run& operator=(const Run&) = delete;
   ~Run() override;
@@ -44,6 +47,7 @@ class Run final : public sync::Work {
 
   sync::Turnstile::Pass in_flight_;  // First, so that the context outlives all the rest.
   Ledger& ledger_;
+  sync::Watcher& watcher_;
   std::shared_ptr<Status> status_;
   std::optional<std::string> notice_;
   std::vector<shares::SharedRegion> regions_;
