@@ -108,7 +108,7 @@ void open_queue() {
 }
 
 void close_queue() {
-  without_gil([] { set_log_handler({}); });
+  drain_queue();
   const std::lock_guard lock(queue().mutex);
   queue().closed = true;
   queue().filled = false;

@@ -14,7 +14,7 @@ namespace nb = nanobind;
 /// Starts sending the library's log to the logger "peerlane".
 void open_queue();
 
-/// For interpreter exit. Later releases are leaked, and later log records go to standard error.
+/// For interpreter exit. What is queued later stays there: objects are leaked, and records are not shown.
 void close_queue();
 
 /// Drops the queued objects, and emits the queued log records. Needs the GIL.
