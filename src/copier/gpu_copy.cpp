@@ -18,13 +18,12 @@ constexpr unsigned most_inline_words = std::max({PEERLANE_KERNEL_SIZES(PEERLANE_
 struct Geometry {
   unsigned threads;
   std::uint64_t most_blocks;
-  unsigned piece_shift;
 };
 
-/// Small blocks with one small tile for each warp balance best.
-constexpr Geometry within_gpu{256, 1U << 30, 7};
+/// Small blocks with one tile for each warp balance best.
+constexpr Geometry within_gpu{128, 1U << 30};
 /// A few large blocks fill a link, and leave the other SMs to the application.
-constexpr Geometry across_link{kernel::max_block_threads, route::thresholds::link_blocks, 8};
+constexpr Geometry across_link{kernel::max_block_threads, route::thresholds::link_blocks};
 
 }  // namespace
 
@@ -99,7 +98,7 @@ void GpuCopy::launch(Move move) {
   };
   const Geometry& geometry = crosses_link() ? across_link : within_gpu;
   const std::uint64_t run = std::min(dst_.operand.sequence.mean_run(), src_.operand.sequence.mean_run());
-  const auto piece_shift = std::min<std::uint64_t>(std::bit_width(run) - 1, geometry.piece_shift);
+  const auto piece_shift = std::min<std::uint64_t>(std::bit_width(run) - 1, kernel::max_piece_shift);
   argument->job = {place(dst_, move.dst_from), place(src_, move.src_from), move.bytes, piece_shift};
 
   const std::uint64_t block_bytes = std::uint64_t{geometry.threads} << piece_shift;

@@ -11,9 +11,11 @@
 #ifdef __CUDACC__
 #define PEERLANE_KERNEL __host__ __device__ __forceinline__
 #define PEERLANE_UNROLL _Pragma("unroll")
+#define PEERLANE_ROLLED _Pragma("unroll 1")  // Or the code outgrows the instruction cache.
 #else
 #define PEERLANE_KERNEL inline
 #define PEERLANE_UNROLL
+#define PEERLANE_ROLLED
 #endif
 
 // Plain arrays, since std::array is not available in device code.
@@ -26,6 +28,9 @@ constexpr unsigned warp_lanes = 32;
 constexpr unsigned max_block_threads = 1024;
 
 constexpr unsigned segment_shift = 44;
+constexpr unsigned max_piece_shift = 8;
+/// Loads that a lane issues before it waits for the first.
+constexpr unsigned in_flight = 8;
 
 // A program describes one side. "at" is an index into its words, where 0 means none.
 //
@@ -82,10 +87,23 @@ struct alignas(16) Bytes16 {
 
 PEERLANE_KERNEL Word smaller(Word a, Word b) { return a < b ? a : b; }
 
-/// Divides `value` in place and returns the remainder. Narrow division is several times as fast.
+PEERLANE_KERNEL unsigned count_ones(Word value) {
+#ifdef __CUDA_ARCH__
+  return __popcll(value);
+#else
+  return __builtin_popcountll(value);
+#endif
+}
+
+/// Divides `value` in place and returns the remainder. A GPU has no instruction for that, but most run
+/// lengths and extents are powers of two.
 PEERLANE_KERNEL Word divide(Word& value, Word by) {
   const Word whole = value;
-  value = ((whole | by) >> 32) == 0 ? static_cast<unsigned>(whole) / static_cast<unsigned>(by) : whole / by;
+  if ((by & (by - 1)) == 0) {
+    value >>= count_ones(by - 1);
+    return whole & (by - 1);
+  }
+  value /= by;
   return whole - value * by;
 }
 
@@ -112,6 +130,7 @@ PEERLANE_KERNEL Place locate(const Word* program, Word position) {
   const Word within_run = divide(rest, pattern[0]);
   Word offset = part[0] + within_run;
   const Word* dim = pattern + words_per_pattern;
+  PEERLANE_ROLLED
   for (auto left = static_cast<unsigned>(pattern[2]); left > 0; --left, dim += words_per_dim) {
     const Word step = left == 1 ? rest : divide(rest, dim[0]);
     offset += dim[1] * (dim[2] != 0 ? look_up(program, dim[2], step) : step);
@@ -122,10 +141,36 @@ PEERLANE_KERNEL Place locate(const Word* program, Word position) {
   return {offset, pattern[0] - within_run};
 }
 
+/// Two calls, because the compiler reads the launch's own words through the constant cache only where it can
+/// tell that it has those.
+template <class Warp>
+PEERLANE_KERNEL Place locate(Warp& warp, const Side& side, const Word* words, Word position) {
+  if (side.uploaded != 0) return locate(warp.program(side.uploaded), side.from + position);
+  return locate(words + side.inline_at, side.from + position);
+}
+
+/// The usual case of `move_units`: every piece is whole and aligned, so nothing is checked or computed.
+template <class Warp>
+PEERLANE_KERNEL void move_whole_pieces(Warp& warp, const Pieces& pieces, unsigned lane) {
+  constexpr unsigned lanes_a_piece = (1U << max_piece_shift) / sizeof(Bytes16);
+  constexpr unsigned pieces_a_step = warp_lanes / lanes_a_piece;
+  const unsigned offset = lane % lanes_a_piece * sizeof(Bytes16);
+  PEERLANE_UNROLL
+  for (unsigned first = 0; first < warp_lanes; first += in_flight * pieces_a_step) {
+    const unsigned piece = first + lane / lanes_a_piece;
+    Bytes16 held[in_flight];
+    PEERLANE_UNROLL
+    for (unsigned i = 0; i < in_flight; ++i)
+      held[i] = warp.template load<Bytes16>(pieces.src[piece + i * pieces_a_step] + offset);
+    PEERLANE_UNROLL
+    for (unsigned i = 0; i < in_flight; ++i)
+      warp.store(pieces.dst[piece + i * pieces_a_step] + offset, held[i]);
+  }
+}
+
 /// One lane's share of moving all the warp's pieces, `Unit` by `Unit`, with several loads in flight.
 template <class Unit, unsigned UnitShift, class Warp>
 PEERLANE_KERNEL void move_units(Warp& warp, const Pieces& pieces, unsigned piece_shift, unsigned lane) {
-  constexpr unsigned in_flight = 8;
   const unsigned shift = piece_shift > UnitShift ? piece_shift - UnitShift : 0;
   const unsigned slots = warp_lanes << shift;
   const auto for_each_slot = [&](unsigned first, auto&& access) {
@@ -137,6 +182,7 @@ PEERLANE_KERNEL void move_units(Warp& warp, const Pieces& pieces, unsigned piece
       if (slot < slots && offset + sizeof(Unit) <= pieces.bytes[piece]) access(i, piece, offset);
     }
   };
+  PEERLANE_ROLLED
   for (unsigned first = lane; first < slots; first += in_flight * warp_lanes) {
     Unit held[in_flight] = {};
     for_each_slot(first, [&](unsigned i, unsigned piece, unsigned offset) {
@@ -146,6 +192,7 @@ PEERLANE_KERNEL void move_units(Warp& warp, const Pieces& pieces, unsigned piece
       warp.store(pieces.dst[piece] + offset, held[i]);
     });
   }
+  PEERLANE_ROLLED
   for (unsigned offset = pieces.bytes[lane] >> UnitShift << UnitShift; offset < pieces.bytes[lane];
        ++offset) {
     warp.store(pieces.dst[lane] + offset, warp.template load<std::uint8_t>(pieces.src[lane] + offset));
@@ -161,15 +208,14 @@ PEERLANE_KERNEL void move_units(Warp& warp, const Pieces& pieces, unsigned piece
 template <class Warp>
 PEERLANE_KERNEL void copy_tiles(Warp& warp, Pieces& pieces, const Job& job, const Word* words,
                                 Word first_tile, Word tile_step) {
-  constexpr unsigned unfinished = 16;  // A flag, above the four low bits of the addresses.
-  const Word* dst_program =
-      job.dst.uploaded != 0 ? warp.program(job.dst.uploaded) : words + job.dst.inline_at;
-  const Word* src_program =
-      job.src.uploaded != 0 ? warp.program(job.src.uploaded) : words + job.src.inline_at;
+  // Flags, above the four low bits of the addresses.
+  constexpr unsigned unfinished = 16;
+  constexpr unsigned short_piece = 32;
   const auto piece_shift = static_cast<unsigned>(job.piece_shift);
 
   for (Word tile = first_tile; (tile * warp_lanes << piece_shift) < job.bytes; tile += tile_step) {
     // A piece that straddles the end of a run takes further rounds.
+    PEERLANE_ROLLED
     for (unsigned round = 0, flags = unfinished; (flags & unfinished) != 0; ++round) {
       flags = warp.or_of_lanes([&](unsigned lane) -> unsigned {
         const Word begin = (tile * warp_lanes + lane) << piece_shift;
@@ -178,8 +224,8 @@ PEERLANE_KERNEL void copy_tiles(Warp& warp, Pieces& pieces, const Job& job, cons
         Word bytes = 0;
         Word misalignment = 0;
         if (position < end) {
-          const Place dst = locate(dst_program, job.dst.from + position);
-          const Place src = locate(src_program, job.src.from + position);
+          const Place dst = locate(warp, job.dst, words, position);
+          const Place src = locate(warp, job.src, words, position);
           bytes = smaller(end - position, smaller(dst.contiguous, src.contiguous));
           misalignment = (dst.address | src.address) % unfinished;
           pieces.dst[lane] = dst.address;
@@ -187,10 +233,12 @@ PEERLANE_KERNEL void copy_tiles(Warp& warp, Pieces& pieces, const Job& job, cons
         }
         pieces.bytes[lane] = static_cast<unsigned>(bytes);
         pieces.done[lane] = static_cast<unsigned>(position + bytes - begin);
-        return static_cast<unsigned>(misalignment) | (position + bytes < end ? unfinished : 0);
+        return static_cast<unsigned>(misalignment) | (position + bytes < end ? unfinished : 0) |
+               (bytes < (1U << max_piece_shift) ? short_piece : 0);
       });
       const unsigned alignment = flags | 1U << piece_shift;
       warp.each_lane([&](unsigned lane) {
+        if (flags == 0) return move_whole_pieces(warp, pieces, lane);
         if (alignment % 16 == 0) return move_units<Bytes16, 4>(warp, pieces, piece_shift, lane);
         if (alignment % 8 == 0) return move_units<std::uint64_t, 3>(warp, pieces, piece_shift, lane);
         if (alignment % 4 == 0) return move_units<std::uint32_t, 2>(warp, pieces, piece_shift, lane);

@@ -106,11 +106,11 @@ bool Client::exchange(const Chunk& chunk, Connection& connection) {
   if (std::exchange(connection.last_transfer, 0) != leg.serial) request.targets = leg.targets;
   link.send(request);
   if (leg.is_get()) {
+    const copier::Stop stop = [&] { return work.should_stop(); };
+    if (!link.await(Link::Flow::in, stop)) return false;
     if (!hear_verdict(link, work)) return true;
-    if (link.move(Link::Flow::in, leg.near, chunk.range, [&] { return work.should_stop(); }) <
-        chunk.range.bytes) {
-      return false;
-    }
+    if (link.move(Link::Flow::in, leg.near, chunk.range, stop) < chunk.range.bytes) return false;
+    if (!link.await(Link::Flow::in, stop)) return false;
   } else {
     // A put finishes its chunk even if it is cancelled, so that nothing of it lands after it is done.
     link.move(Link::Flow::out, leg.near, chunk.range, [] { return false; });

@@ -33,10 +33,6 @@ Residence residence_of(const View& view) {
   return view.device().is_cuda() ? Residence::gpu : Residence::pageable;
 }
 
-bool is_revoked(const shares::FarShare& share) {
-  return share.peer->is_lost() || (share.lease && share.lease->is_revoked());
-}
-
 void route_to_peer(Routed& pair) {
   const shares::FarShare& share = *pair.far->share();
   const peers::Terms& terms = share.peer->terms();
@@ -57,7 +53,7 @@ void route_to_peer(Routed& pair) {
 
   // Whether mapping works is found by trying it. A revoked share is not tried: its transfer fails at the
   // start.
-  if (route::choose(facts).way != route::Way::mapped || is_revoked(share)) return;
+  if (route::choose(facts).way != route::Way::mapped || share.is_known_revoked()) return;
   auto [mapping, obstacle] = pair.far->far_region().map();
   pair.mapping = std::move(mapping);
   facts.mapping = std::move(obstacle);

@@ -41,6 +41,9 @@ class Link {
   std::uint64_t move(Flow flow, const copier::Operand& operand, layout::Range range,
                      const copier::Stop& stop);
 
+  /// Blocks until bytes can move. False if `stop` says so first.
+  bool await(Flow flow, const copier::Stop& stop);
+
   /// Sends zeros, or discards what comes.
   void skip(Flow flow, std::uint64_t bytes);
 
@@ -50,7 +53,6 @@ class Link {
                               const copier::Stop& stop);
   std::uint64_t move_buffer(Flow flow, std::span<std::byte> buffer, const copier::Stop& stop);
   std::uint64_t move_buffers(Flow flow, std::span<iovec> buffers, const copier::Stop& stop);
-  bool await(Flow flow, const copier::Stop& stop);
 
   std::unique_ptr<lanes::Channel> channel_;
   peers::SharedPeer peer_;

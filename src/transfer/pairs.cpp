@@ -113,7 +113,8 @@ class Checker {
       if (is_repeat_[pair] || is_empty(pair)) continue;
       for (const bool writes : {true, false}) {
         const View& view = writes ? *pairs_[pair].dst : *pairs_[pair].src;
-        if (address_space_of(view) != space) continue;
+        // A revoked view's addresses may have been reused. Its transfer fails anyway, and should say why.
+        if (address_space_of(view) != space || (view.is_far() && view.share()->is_known_revoked())) continue;
         accesses.push_back(access_to(view, writes));
         pair_of.push_back(pair);
       }
