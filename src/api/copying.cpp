@@ -46,7 +46,12 @@ transfer::Prepared prepare(const SharedCore& core, const Bundle& dst, const Bund
   std::vector<transfer::Pair> pairs;
   pairs.reserve(dst.entries().size());
   for (const auto& [name, view] : dst.entries()) {
-    if (src.contains(name)) pairs.push_back({inner(core, view), inner(core, src[name]), &name});
+    // Names usually come in the same order, which saves looking them up.
+    const std::size_t next = pairs.size();
+    const bool in_order = next < src.entries().size() && src.entries()[next].first == name;
+    if (!in_order && !src.contains(name)) break;
+    pairs.push_back(
+        {inner(core, view), inner(core, in_order ? src.entries()[next].second : src[name]), &name});
   }
   if (pairs.size() != dst.entries().size() || pairs.size() != src.entries().size()) {
     throw std::invalid_argument(

@@ -16,6 +16,7 @@ void Transport::read(const os::Process&, std::span<const iovec>, std::span<const
   throw Unsupported("this lane cannot read far memory");
 }
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): lanes that carry keep the socket
 std::unique_ptr<Channel> Transport::carry(os::SharedFd, End) const {
   throw Unsupported("this lane has no channels");
 }

@@ -117,6 +117,7 @@ class Builder {
       view.region()->check_open();
       return regions_.push_back(view.region());
     }
+    if (!itinerary_.shares.empty() && itinerary_.shares.back() == view.share()) return;
     itinerary_.shares.push_back(view.share());
     itinerary_.peers.push_back(view.share()->peer);
   }

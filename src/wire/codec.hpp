@@ -105,7 +105,7 @@ class Reader {
   }
   template <class T>
   void get(std::optional<T>& value) {
-    if (take(1)[0] != 0) get(value.emplace());
+    if (take(1)[0] != 0) get(*(value = T{}));
   }
   template <class T>
   void get(T& value) {

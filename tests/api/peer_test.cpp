@@ -229,6 +229,7 @@ TEST_P(Threads, ShareOneContext) {
   const Selection table = tensor_at(64, {threads, 2, 5000});
   const std::string token = link().far.share(table);
   std::vector<std::future<void>> workers;
+  workers.reserve(threads);
   for (int index = 0; index < threads; ++index) {
     workers.push_back(std::async(std::launch::async, [&, index] {
       for (int round = 0; round < 25; ++round) {

@@ -163,6 +163,7 @@ TEST_P(ReadRevokeRace, AGetThatIsOvertakenFails) {
           token);
     });
     std::vector<Transfer> gets;
+    gets.reserve(depth);
     for (int row = 0; row < depth; ++row) gets.push_back(link.near.context.copy(dst.select(0, row), src));
     revoking.get();
     for (int row = 0; row < depth; ++row) {

@@ -56,6 +56,7 @@ constexpr bool interchangeable() {
   } else if constexpr (std::is_pointer_v<Ours> && std::is_pointer_v<Real>) {
     return interchangeable<OurTarget, RealTarget>();
   } else {
+    // NOLINTNEXTLINE(misc-redundant-expression): the types are often the same
     return sizeof(Ours) == sizeof(Real) && alignof(Ours) == alignof(Real) &&
            std::is_pointer_v<Ours> == std::is_pointer_v<Real> &&
            std::is_class_v<Ours> == std::is_class_v<Real>;
