@@ -21,7 +21,7 @@ suite() {
 sanitizer() {
   for tool in memcheck racecheck synccheck; do
     timeout 300 compute-sanitizer --tool "$tool" --error-exitcode 1 "$tests" --gtest_brief=1 \
-      --gtest_filter='Gpu/Conformance.*one_context_gpu_with_gpu:Gpu/ViewProperty.*one_context*'
+      --gtest_filter='Gpu/Conformance.*one_context_gpu_with_gpu:Gpu/LargeCopy.*one_context*gpu:Gpu/ViewProperty.*one_context*'
   done
 }
 

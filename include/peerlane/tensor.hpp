@@ -26,7 +26,8 @@ struct Tensor {
   /// Unset: the CUDA driver is asked, if this process already uses it.
   std::optional<Device> device{};
   bool read_only = false;
-  /// Held for as long as the memory may be touched, and released on any thread.
+  /// Held for as long as the memory may be touched, and released on any thread, the context's own too. So
+  /// its deleter must not close or destroy the context.
   std::shared_ptr<void> owner{};
   /// The stream that transfers wait for by default. Null means CUDA's default stream.
   CurrentStream current_stream = nullptr;

@@ -12,6 +12,10 @@ namespace peerlane::detail {
 /// The parts of a context, each after those that it uses. Handles keep it alive; once closed it is inert.
 struct Core {
   explicit Core(const Options& resolved);
+  Core(const Core&) = delete;
+  Core& operator=(const Core&) = delete;
+  /// A call that raced `close` may have left a task behind, which uses the parts.
+  ~Core() { threads.retire(); }
 
   /// Throws if it is closed, or was inherited over a fork.
   void check_open() const;

@@ -16,7 +16,13 @@ struct Reaper {
 
 }  // namespace
 
-void reap(os::Task release) { os::per_process<Reaper>().thread.submit(std::move(release)); }
+void reap(const os::Task& release) noexcept {
+  try {
+    os::per_process<Reaper>().thread.submit(release);
+  } catch (const std::exception&) {
+    release();  // No thread can be had.
+  }
+}
 
 void await_reaper() { os::per_process<Reaper>().thread.drain(os::Clock::now() + std::chrono::seconds(1)); }
 

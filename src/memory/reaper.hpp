@@ -11,7 +11,7 @@
 
 namespace peerlane::memory {
 
-void reap(os::Task release);
+void reap(const os::Task& release) noexcept;
 
 /// Waits briefly for what has been dropped so far to be gone.
 void await_reaper();

@@ -63,17 +63,30 @@ class Call {
   os::SharedFd socket_;
 };
 
-/// Tries each place in turn, and gives the result of the first attempt that does not throw `PeerLost`.
-template <class Attempt>
+/// All the places together get the peer timeout, but each gets time for a lost packet.
+os::Duration share_of(os::Duration peer_timeout, std::size_t places) {
+  return std::min<os::Duration>(peer_timeout, std::max<os::Duration>(peer_timeout / places, 2s));
+}
+
+/// Calls each place in turn, and gives the result of the first handshake that does not throw `PeerLost`.
+template <class Handshake>
 auto first_reachable(const wire::ContextId& context, bool try_this_machine,
-                     std::span<const os::Endpoint> endpoints, Attempt&& attempt) {
+                     std::span<const os::Endpoint> endpoints, os::Duration peer_timeout, const Roster& roster,
+                     Handshake&& handshake) {
   std::vector<const os::Endpoint*> places(try_this_machine ? 1 : 0, nullptr);
   for (const os::Endpoint& endpoint : endpoints) places.push_back(&endpoint);
   std::string tried;
   for (const os::Endpoint* place : places) {
+    std::optional<Call> call;
     try {
-      return attempt(place, static_cast<int>(places.size()));
+      call.emplace(context, place, share_of(peer_timeout, place ? endpoints.size() : 1), roster);
+      return handshake(*call, place);
     } catch (const PeerLost& error) {
+      // It is here, then. Getting through by TCP a moment later would leave it on that lane for good.
+      if (call && !place) {
+        throw PeerLost(
+            fmt::format("context {} is frozen or closing: {}", wire::name_of(context), error.what()));
+      }
       tried += fmt::format("{}{}: {}", tried.empty() ? "" : "; ", place ? to_string(*place) : "this machine",
                            error.what());
     }
@@ -85,11 +98,6 @@ auto first_reachable(const wire::ContextId& context, bool try_this_machine,
                   "tokens and address are stale: get new ones{}",
                   wire::name_of(context), tried,
                   is_local ? ". If it is on another machine, it needs listen=\"auto\"" : ""));
-}
-
-/// All the places together get the peer timeout, but each gets time for a lost packet.
-os::Duration share_of(os::Duration peer_timeout, int places) {
-  return std::min<os::Duration>(peer_timeout, std::max<os::Duration>(peer_timeout / places, 2s));
 }
 
 }  // namespace
@@ -122,8 +130,7 @@ SharedPeer Dialler::dial(const wire::Ticket& ticket, route::LaneSet lanes) {
   if (SharedPeer peer = existing(ticket, lanes)) return peer;
   if (turn->unreachable) turn->unreachable->raise();
 
-  const auto attempt = [&](const os::Endpoint* place, int places) {
-    Call call(ticket.context, place, share_of(self_.peer_timeout, place ? places : 1), roster_);
+  const auto attempt = [&](Call& call, const os::Endpoint* place) {
     const Transcript transcript =
         call.greet({.target = ticket.context, .credential = ticket.share}, ticket.secret);
     wire::Proof proof{transcript.dialler_proof(), {}};
@@ -136,7 +143,7 @@ SharedPeer Dialler::dial(const wire::Ticket& ticket, route::LaneSet lanes) {
     return roster_.add(std::move(terms), call.socket());
   };
   try {
-    return first_reachable(ticket.context, true, ticket.endpoints, attempt);
+    return first_reachable(ticket.context, true, ticket.endpoints, self_.peer_timeout, roster_, attempt);
   } catch (const PeerLost&) {
     turn->unreachable = os::Failure::current();
     throw;
@@ -153,11 +160,11 @@ os::SharedFd Dialler::dial_data(const Peer& peer, Lane lane, std::uint64_t reque
                           .request = request};
   const bool by_tcp = lane == Lane::tcp;
   const auto endpoints = std::span(*terms.endpoints).first(by_tcp ? terms.endpoints->size() : 0);
-  return first_reachable(terms.context, !by_tcp, endpoints, [&](const os::Endpoint* place, int places) {
-    Call call(terms.context, place, share_of(self_.peer_timeout, places), roster_);
-    call.prove({call.greet(hello, terms.session_key).dialler_proof(), {}});
-    return call.socket();
-  });
+  return first_reachable(terms.context, !by_tcp, endpoints, self_.peer_timeout, roster_,
+                         [&](Call& call, const os::Endpoint*) {
+                           call.prove({call.greet(hello, terms.session_key).dialler_proof(), {}});
+                           return call.socket();
+                         });
 }
 
 std::shared_ptr<Dialler::Turn> Dialler::turn_for(const wire::ContextId& context) {

@@ -21,7 +21,7 @@ constexpr std::uint64_t streaming_run = 256;
 /// Across a link, runs this long go to the copy engine, which needs no SM.
 constexpr std::uint64_t copy_engine_run = 4 * mib;
 /// The kernel's blocks, and so its SMs, where a link is the limit.
-constexpr unsigned link_blocks = 4;
+constexpr unsigned link_blocks = 8;
 
 /// One of a pipeline's two pinned buffers.
 constexpr std::uint64_t pinned_slice = 2 * mib;

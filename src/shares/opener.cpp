@@ -46,7 +46,15 @@ Opener::Result Opener::open(const SharedPeer& peer, const wire::Ticket& token, o
 }
 
 Opener::Result Opener::open(const SharedPeer& peer, std::string_view name, os::Deadline deadline) {
-  if (auto result = ask(peer, {.name = std::string(name)}, {}, deadline)) return *result;
+  while (true) {
+    try {
+      const std::optional<Result> result = ask(peer, {.name = std::string(name)}, {}, deadline);
+      if (!result) break;
+      // It may be the answer to a call that gave up, and the name may have been shared anew since.
+      if (!(*result)->is_known_revoked()) return *result;
+    } catch (const Timeout&) {  // NOLINT(bugprone-empty-catch): the owner wants to be asked again
+    }
+  }
   throw Timeout(fmt::format("peer {} has not shared '{}' yet", peer->name(), os::printable(name)));
 }
 

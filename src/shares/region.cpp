@@ -45,6 +45,7 @@ Region::Region(std::span<const Tensor> tensors, bool stacked)
       whereabouts_(described_.segments, claimed_device(tensors)),
       stacked_(stacked),
       read_only_(std::ranges::any_of(tensors, &Tensor::read_only)),
+      has_owners_(std::ranges::all_of(tensors, [](const Tensor& tensor) { return tensor.owner != nullptr; })),
       tensors_(tensors.begin(), tensors.end()) {
   if (!device().is_cuda()) return;
   for (const Tensor& tensor : tensors) add_if_new(stream_sources_, tensor.current_stream);

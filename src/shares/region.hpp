@@ -39,6 +39,8 @@ class Region {
   void check_open() const;
   /// The same, and also if the GPU memory under it has been freed.
   void check_intact() const;
+  /// For every copy: asks the driver only about memory that no owner keeps alive.
+  void check_usable() const { has_owners_ ? check_open() : check_intact(); }
 
   /// Makes the driver calls that `announce` needs, so that the control thread does not have to.
   void prepare_offers();
@@ -66,6 +68,7 @@ class Region {
   memory::Whereabouts whereabouts_;
   bool stacked_;
   bool read_only_;
+  bool has_owners_;
   std::vector<CurrentStream> stream_sources_;
   sync::Turnstile users_;
 

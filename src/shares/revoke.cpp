@@ -1,5 +1,6 @@
 // How a shelf ends shares: shut every way in, wait until all are empty, and only then let the memory go.
 
+#include "os/ordered_by_peer.hpp"
 #include "peerlane/error.hpp"
 #include "shares/shelf.hpp"
 
@@ -74,6 +75,7 @@ bool Shelf::try_to_remove(Share& share) {
   const std::lock_guard lock(mutex_);
   std::erase_if(share.grants, [](const auto& grant) { return !grant.second || grant.second->has_ended(); });
   if (!share.grants.empty() || !share.served.is_empty()) return false;
+  const os::OrderedByPeer after_leases{};
   if (shares_.erase(share.id) == 0) return true;
   if (share.listing.name) {
     auto named = by_name_.lower_bound(*share.listing.name);

@@ -10,6 +10,8 @@ namespace {
 
 constexpr std::size_t max_name_bytes = 1024;
 constexpr std::size_t max_awaited_names = 1 << 16;
+/// Then the peer is told to ask again, so that names which it has given up on do not pile up.
+constexpr std::chrono::seconds name_wait{2};
 
 void check(const Listing& listing) {
   if (const auto& name = listing.name; name && (name->empty() || name->size() > max_name_bytes)) {
@@ -110,6 +112,17 @@ void Shelf::on_open(const peers::SharedPeer& peer, const wire::Open& open) {
                                   max_awaited_names, max_name_bytes));
   }
   awaited_names_.emplace(*open.name, asker);
+  reactor_.at(os::Clock::now() + name_wait, [this, name = *open.name, asker] { stop_awaiting(name, asker); });
+}
+
+void Shelf::stop_awaiting(const std::string& name, const Asker& asker) {
+  const peers::SharedPeer peer = asker.peer.lock();
+  const std::lock_guard lock(mutex_);
+  for (auto [awaited, end] = awaited_names_.equal_range(name); peer && awaited != end; ++awaited) {
+    if (awaited->second.request != asker.request || awaited->second.peer.lock() != peer) continue;
+    awaited_names_.erase(awaited);
+    return peer->send(wire::NotOpened{asker.request, {os::Failure::Kind::timeout, "ask again"}});
+  }
 }
 
 void Shelf::on_loss(const peers::Peer& peer) {

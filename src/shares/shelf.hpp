@@ -37,6 +37,7 @@ class Shelf {
   using Shares = std::vector<std::shared_ptr<Share>>;
 
   void on_open(const peers::SharedPeer& peer, const wire::Open& open);
+  void stop_awaiting(const std::string& name, const Asker& asker);
   void on_loss(const peers::Peer& peer);
   void take_effect(Share& share, const std::optional<os::Failure>& failure);
   void answer(Share& share, const Asker& asker);

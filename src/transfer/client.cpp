@@ -95,6 +95,10 @@ void Client::move(const Chunk& chunk, std::unique_ptr<Connection>& connection) {
     if (in_use) give_up(*peer, error.what());
     peer->throw_if_lost();
     throw;
+  } catch (const std::exception& error) {
+    chunk.work->fail(os::Failure::current());
+    if (in_use && !chunk.leg->is_get())
+      peer->drop(fmt::format("a put broke off in mid-chunk: {}", error.what()));
   }
 }
 
@@ -113,7 +117,8 @@ bool Client::exchange(const Chunk& chunk, Connection& connection) {
     if (!link.await(Link::Flow::in, stop)) return false;
   } else {
     // A put finishes its chunk even if it is cancelled, so that nothing of it lands after it is done.
-    link.move(Link::Flow::out, leg.near, chunk.range, [] { return false; });
+    link.move(Link::Flow::out, leg.near, chunk.range, [&] { return leg.peer->is_lost(); });
+    leg.peer->throw_if_lost();
   }
   if (hear_verdict(link, work)) connection.last_transfer = leg.serial;
   return true;

@@ -86,21 +86,20 @@ bool Engine::drain(os::Deadline deadline) {
 
 void Engine::launch(const std::shared_ptr<Run>& run) {
   run->attempt([&] {
-    run->begin();
-    for (const Leg& leg : run->itinerary().legs) {
-      switch (leg.choice.way) {
-        case route::Way::mapped:
-          copier_.start(leg.dst(), leg.src(), run);
-          break;
-        case route::Way::accessed:
-          start_reading(leg, run);
-          break;
-        case route::Way::served:
-          client_->start(leg, run);
-          break;
-      }
-    }
+    const std::vector<sync::SharedWork> works = run->begin();
+    for (std::size_t i = 0; i < works.size(); ++i) start_leg(run->itinerary().legs[i], works[i]);
   });
+}
+
+void Engine::start_leg(const Leg& leg, const sync::SharedWork& work) {
+  switch (leg.choice.way) {
+    case route::Way::mapped:
+      return copier_.start(leg.dst(), leg.src(), work);
+    case route::Way::accessed:
+      return start_reading(leg, work);
+    case route::Way::served:
+      return client_->start(leg, work);
+  }
 }
 
 void Engine::start_reading(const Leg& leg, const sync::SharedWork& work) {

@@ -33,6 +33,7 @@ class Engine {
 
  private:
   void launch(const std::shared_ptr<Run>& run);
+  void start_leg(const Leg& leg, const sync::SharedWork& work);
   void start_reading(const Leg& leg, const sync::SharedWork& work);
 
   bool strict_;

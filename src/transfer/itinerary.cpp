@@ -114,7 +114,7 @@ class Builder {
   /// For a tied weight too, which is not copied again but must be alive and ready.
   void note(const View& view) {
     if (!view.is_far()) {
-      view.region()->check_open();
+      view.region()->check_usable();
       return regions_.push_back(view.region());
     }
     if (!itinerary_.shares.empty() && itinerary_.shares.back() == view.share()) return;
@@ -138,7 +138,9 @@ class Builder {
     itinerary_.bytes += pair.near->selection().nbytes();
     if (!pair.far->is_far()) return;
     if (leg.choice.way == route::Way::mapped) leg.mappings.push_back(pair.mapping);
-    if (leg.choice.way == route::Way::served) leg.targets.push_back(pair.far->target());
+    if (leg.choice.way == route::Way::served) return leg.targets.push_back(pair.far->target());
+    const shares::HeldLease* lease = &*pair.far->share()->lease;
+    if (leg.leases.empty() || leg.leases.back() != lease) leg.leases.push_back(lease);
   }
 
   Leg& leg_for(const Routed& pair) {

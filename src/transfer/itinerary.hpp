@@ -14,6 +14,8 @@ struct Leg {
   copier::Operand near{};
   /// At this process's addresses if mapped, and otherwise at its owner's.
   copier::Operand far{};
+  /// Of the itinerary's shares, where this side touches the far memory itself.
+  std::vector<const shares::HeldLease*> leases{};
   /// Held weakly, so that a plan does not keep memory that its owner has closed.
   std::vector<std::weak_ptr<const shares::Mapping>> mappings{};
   /// For an owner that serves it, which remembers them by `serial`.

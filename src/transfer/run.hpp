@@ -21,8 +21,8 @@ struct Status : sync::Outcome {
   std::atomic<bool> followed = false;
 };
 
-/// A transfer in flight: holds its memory, its leases and its mappings. Its destruction is its completion.
-class Run final : public sync::Work {
+/// A transfer in flight: holds its near memory. Its destruction is its completion.
+class Run final : public sync::Work, public std::enable_shared_from_this<Run> {
  public:
   /// `in_flight` is the context's count of its transfers; shutting it cancels them.
   Run(const Prepared& prepared, std::optional<std::string> notice, sync::Turnstile& in_flight, Ledger& ledger,
@@ -34,15 +34,18 @@ class Run final : public sync::Work {
   const std::shared_ptr<Status>& status() const { return status_; }
   const Itinerary& itinerary() const { return *status_->itinerary; }
 
-  /// Takes all the leases and mappings, before any byte moves. Throws `Revoked`.
-  void begin();
+  /// Takes all the leases and mappings, before any byte moves, and gives each leg's work. That holds its own,
+  /// so a slow peer does not hold up another's `revoke`. Throws `Revoked`.
+  std::vector<sync::SharedWork> begin();
 
   bool should_stop() override;
   void fail(os::Failure failure) override;
 
  private:
+  class LegWork;
+
   std::optional<os::Failure> cause_to_stop() const;
-  void check_owners();
+  void check_alive(const peers::Peer& peer);
   void send_notices();
 
   sync::Turnstile::Pass in_flight_;  // First, so that the context outlives all the rest.
@@ -52,9 +55,7 @@ class Run final : public sync::Work {
   std::optional<std::string> notice_;
   std::vector<shares::SharedRegion> regions_;
   std::vector<sync::Turnstile::Pass> uses_;
-  std::vector<sync::Turnstile::Pass> leases_;
-  std::vector<std::shared_ptr<const shares::Mapping>> mappings_;
-  os::Deadline begun_ = os::Clock::now();
+  std::optional<os::Deadline> begun_;
 
   std::atomic<bool> failed_ = false;
   std::optional<os::Failure> failure_;  ///< Written by whoever sets `failed_`, and read only at the end.

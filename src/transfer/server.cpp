@@ -4,6 +4,7 @@
 
 #include "lanes/transport.hpp"
 #include "os/log.hpp"
+#include "os/ordered_by_peer.hpp"
 #include "peerlane/error.hpp"
 #include "transfer/link.hpp"
 #include "transfer/served_view.hpp"
@@ -59,6 +60,7 @@ class Server::Session {
 
     std::uint64_t moved = 0;
     if (!verdict.failure) {
+      const os::OrderedByPeer ordered{};
       moved = link_->move(flow, view_->operand(), {request.from, request.bytes},
                           [this] { return view_->is_revoked(); });
       if (moved < request.bytes) verdict.failure = shares::revoked_share();

@@ -14,6 +14,8 @@
 #include <system_error>
 #include <utility>
 
+#include "os/ordered_by_peer.hpp"
+
 namespace peerlane::test {
 namespace {
 
@@ -63,6 +65,7 @@ int Process::serve() {
     const auto handler = reinterpret_cast<Handler>(code_origin() + request->take<std::uintptr_t>());
     Message reply;
     try {
+      const os::OrderedByPeer ordered{};
       reply.put(true);
       handler(*request, reply);
     } catch (const std::exception& error) {

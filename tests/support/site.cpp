@@ -73,6 +73,7 @@ std::string FarSite::share_bundle(const std::vector<Selection>& selections, bool
   return call(
       [](Site& site, const std::vector<Selection>& offered, bool may_write) {
         std::vector<View> views;
+        views.reserve(offered.size());
         for (const Selection& selection : offered) views.push_back(site.offer(selection));
         return numbered(views).share({.writable = may_write});
       },
@@ -107,6 +108,7 @@ Bytes contents(const View& view) {
 
 Bundle numbered(const std::vector<View>& views) {
   std::vector<Bundle::Entry> entries;
+  entries.reserve(views.size());
   for (const View& view : views) entries.emplace_back(std::to_string(entries.size()), view);
   return Bundle(std::move(entries));
 }
