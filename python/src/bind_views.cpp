@@ -72,6 +72,12 @@ void bind_view(nb::module_& module) {
       .def_prop_ro("peer", &View::peer, "The owner of a far view; None for a near one.")
       .def("__getitem__", subscript, nb::arg().none(),
            "Integers, slices with positive steps, ..., and one index list. Axes stay in place.")
+      .def(
+          "__array__",
+          [](const View&, const nb::args&, const nb::kwargs&) {
+            nb::raise_type_error("a view is not an array; its numpy() makes a copy");
+          },
+          "args"_a, "kwargs"_a)
       .def("permute", permute, "axes"_a, "Reorders the axes.")
       .def(
           "reshape",

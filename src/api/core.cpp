@@ -15,7 +15,7 @@ Core::Core(const Options& resolved)
 void Core::check_open() const {
   if (fork_depth != os::fork_depth())
     throw Error("this context belongs to the parent process; make a new one after a fork");
-  if (is_closed) throw Error("the context is closed");
+  if (is_closed) throw Error("the context is closed, or its last reference was dropped");
 }
 
 os::Deadline Core::patient_deadline(TimeLimit timeout) const {

@@ -2,6 +2,7 @@
 
 #include <sys/eventfd.h>
 
+#include "os/ordered_by_peer.hpp"
 #include "wire/peer_messages.hpp"
 
 namespace peerlane::messaging {
@@ -10,6 +11,7 @@ Inbox::Inbox(peers::Roster& roster)
     : flag_(os::Fd::checked(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd")) {
   roster.on<wire::Notice>([this](const peers::SharedPeer& peer, wire::Notice notice) {
     if (notice.data.size() > wire::Notice::max_bytes) wire::throw_malformed();
+    const os::OrderedByPeer after_its_bytes{};
     push({false, peer, std::move(notice.data)});
   });
   roster.on_loss([this, &roster](const peers::SharedPeer& peer) {

@@ -20,6 +20,15 @@ layout::Access access_to(const View& view, bool writes) {
   return {&view.selection(), view.segments().addresses, writes};
 }
 
+/// A checkpoint often holds a tied weight twice, so this is no error. But if the two differ, one is lost.
+void warn_of_untied_source(const std::string& skipped, const std::string& taken) {
+  static std::atomic<bool> warned;
+  if (warned.exchange(true)) return;
+  os::log(LogLevel::warning,
+          "'{0}' and '{1}' are tied in the destination but not in the source, so only '{1}' is copied",
+          os::printable(skipped), os::printable(taken));
+}
+
 class Checker {
  public:
   explicit Checker(std::span<const Pair> pairs) : pairs_(pairs), is_repeat_(pairs.size()) {}
@@ -86,8 +95,10 @@ class Checker {
     for (auto start = starts.begin(); start != starts.end(); ++start) {
       const Pair& earlier = pairs_[start->second];
       const auto is_tied = [&](const Pair& later) {
-        return same_memory(*earlier.dst, *later.dst) &&
-               (earlier.name != nullptr || same_memory(*earlier.src, *later.src));
+        if (!same_memory(*earlier.dst, *later.dst)) return false;
+        if (same_memory(*earlier.src, *later.src)) return true;
+        if (earlier.name != nullptr) warn_of_untied_source(*earlier.name, *later.name);
+        return earlier.name != nullptr;
       };
       for (auto next = start + 1;
            next != starts.end() && next->first == start->first && !is_repeat_[start->second]; ++next) {

@@ -4,6 +4,7 @@
 #include <openssl/evp.h>
 
 #include <algorithm>
+#include <cctype>
 #include <stdexcept>
 
 #include "peerlane/error.hpp"
@@ -48,16 +49,38 @@ std::string from_base64url(std::string text) {
   return bytes;
 }
 
+/// True for what begins with the prefix of any version.
+bool has_prefix(std::string_view text) {
+  if (!text.starts_with("pl")) return false;
+  const std::size_t kind = text.find_first_not_of("0123456789", 2);
+  return kind > 2 && kind < text.size() && (text.substr(kind, 2) == "t." || text.substr(kind, 2) == "a.");
+}
+
+/// True for a ticket in quotes, or one that has lost its first characters.
+bool has_body(std::string_view text) {
+  constexpr std::size_t shortest_body = 64;
+  const auto is_base64url = [](char c) {
+    return std::isalnum(static_cast<unsigned char>(c)) != 0 || c == '-' || c == '_';
+  };
+  const std::size_t end_of_prefix = std::min(text.find("1t."), text.find("1a."));
+  if (end_of_prefix == std::string_view::npos) return false;
+  const std::string_view body = text.substr(end_of_prefix + 3, shortest_body);
+  return body.size() == shortest_body && std::ranges::all_of(body, is_base64url);
+}
+
+std::string_view why_not(std::string_view text, std::string_view prefix) {
+  if (text.starts_with(token_prefix)) return "it is a token; pass it to open()";
+  if (text.starts_with(address_prefix)) return "it is a context's address; pass it to connect()";
+  if (has_prefix(text)) return "it comes from another version of peerlane; update this side";
+  if (has_body(text)) return "its beginning is garbled; look for quotes or other stray characters";
+  return prefix == token_prefix ? "pass what share() returned" : "pass the other context's address";
+}
+
 Ticket parse(std::string_view given, std::string_view prefix, std::string_view kind) {
   const std::string_view text = trimmed(given);
   if (!text.starts_with(prefix)) {
-    const std::string_view cause =
-        text.starts_with(token_prefix)     ? "it is a token; pass it to open()"
-        : text.starts_with(address_prefix) ? "it is a context's address; pass it to connect()"
-        : looks_like_ticket(text)          ? "it comes from another version of peerlane; update this side"
-                                  : "pass what share() returned, or a context's address to connect()";
-    throw std::invalid_argument(
-        fmt::format("this is not a peerlane {}, which begins with '{}': {}", kind, prefix, cause));
+    throw std::invalid_argument(fmt::format("this is not a peerlane {}, which begins with '{}': {}", kind,
+                                            prefix, why_not(text, prefix)));
   }
   try {
     auto ticket = decode<Ticket>(from_base64url(std::string(text.substr(prefix.size(), longest_text))));
@@ -82,12 +105,7 @@ std::string to_text(const Ticket& ticket) {
   return std::string(ticket.share == Ticket::address ? address_prefix : token_prefix) + to_base64url(bytes);
 }
 
-bool looks_like_ticket(std::string_view text) {
-  text = trimmed(text);
-  if (!text.starts_with("pl")) return false;
-  const std::size_t kind = text.find_first_not_of("0123456789", 2);
-  return kind > 2 && kind < text.size() && (text.substr(kind, 2) == "t." || text.substr(kind, 2) == "a.");
-}
+bool looks_like_ticket(std::string_view text) { return has_prefix(trimmed(text)) || has_body(text); }
 
 Ticket parse_token(std::string_view text) { return parse(text, token_prefix, "token"); }
 

@@ -41,6 +41,15 @@ TEST(Isolation, AFrozenPeerDoesNotHoldUpAnothersRevoke) {
   frozen.process().thaw();
 }
 
+TEST(Isolation, ADamagedTokenIsNotMistakenForANameThatIsRevokedAlready) {
+  Site owner;
+  const std::string token = owner.view(rows).share();
+  for (const std::string& damaged : {'"' + token + '"', "b'" + token + "'", token.substr(1)}) {
+    EXPECT_TRUE(throws<std::invalid_argument>([&] { owner.context.revoke(damaged); }));
+  }
+  EXPECT_TRUE(owner.context.revoke(token));
+}
+
 TEST(Isolation, AnAbandonedOpenDoesNotAnswerALaterOne) {
   Context asker;
   Site owner;

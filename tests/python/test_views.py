@@ -211,6 +211,11 @@ def test_numpy_returns_a_copy(view, values):
     assert not np.shares_memory(view.numpy(), values)
 
 
+def test_numpy_does_not_wrap_a_view_as_an_object(view):
+    with pytest.raises(TypeError, match=r"numpy\(\)"):
+        np.asarray(view)
+
+
 def test_a_region_is_a_view_and_its_subscripts_are_no_regions(view):
     assert isinstance(view, peerlane.View)
     assert type(view[...]) is peerlane.View
