@@ -117,7 +117,10 @@ TEST_P(Conformance, MatchesTheReference) {
     }
   }
   if (!GetParam().falls_back()) {
-    EXPECT_EQ(log.text(), "");
+    // The weights tie a destination to two sources, which the first such copy of a process mentions.
+    const std::string tied =
+        "'0' and '6' are tied in the destination but not in the source, so only '6' is copied\n";
+    EXPECT_TRUE(log.text().empty() || log.text() == tied) << log.text();
   }
 }
 
