@@ -64,7 +64,7 @@ def prefill_process(args: argparse.Namespace, pipe: Connection) -> None:
         # The fetch needs no call on this side. Its notice arrives after the last byte has landed.
         event = ctx.next_event()
         assert event is not None
-        print(f"prefill: blocks {blocks} are free again, after the {event.kind} {event.data!r}")
+        say(f"prefill: blocks {blocks} are free again, after the {event.kind} {event.data!r}")
         ctx.revoke(token)  # From here on no peer touches them, and the next request may have them.
 
 
@@ -80,7 +80,7 @@ def fetch(args: argparse.Namespace, handover: Handover) -> torch.Tensor:
         # Every layer and every block, from their scattered places to ours, as one transfer.
         transfer = ctx.copy(cache[:, :, blocks], far, notice=b"request-1")
         transfer.wait()
-        print(f"decode: fetched {transfer.nbytes:,} bytes into blocks {blocks} on lane {transfer.lane}")
+        say(f"decode: fetched {transfer.nbytes:,} bytes into blocks {blocks} on lane {transfer.lane}")
     return read_blocks(pool, blocks, handover.prompt_length)
 
 
@@ -113,6 +113,12 @@ def main() -> int:
 
 
 # The rest stands in for the engine, and makes no use of peerlane.
+
+
+def say(line: str) -> None:
+    """One write, where `print` makes two, so that the lines of two processes do not mix."""
+    sys.stdout.write(f"{line}\n")
+    sys.stdout.flush()
 
 
 def make_pool(layers: int, heads: int, head_size: int, dtype: torch.dtype, device: str) -> list[torch.Tensor]:
