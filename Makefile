@@ -81,7 +81,8 @@ lint-python: $(VENV)/.linters
 
 # build/lint is only configured, for its list of compiler commands.
 lint-tidy: needs-lint $(VENV)/.linters
-	cmake --preset dev -B build/lint -DPEERLANE_PYTHON=ON -DPython_EXECUTABLE=$(PYTHON) --log-level=WARNING
+	cmake --preset dev -B build/lint -DPEERLANE_PYTHON=ON -DPython_EXECUTABLE=$(PYTHON) --log-level=WARNING \
+	  -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON
 	run-clang-tidy -quiet -j $(JOBS) -p build/lint $(addprefix $(CURDIR)/,$(addsuffix /,$(CXX_FOLDERS)))
 
 clean:

@@ -5,6 +5,7 @@ find_package(spdlog REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_library(peerlane_objects OBJECT ${sources})
+precompile_common_headers(peerlane_objects <fmt/core.h>)
 target_include_directories(peerlane_objects PUBLIC ${PROJECT_SOURCE_DIR}/include PRIVATE .)
 target_link_libraries(peerlane_objects PRIVATE Threads::Threads OpenSSL::Crypto fmt::fmt spdlog::spdlog
                                                ${CMAKE_DL_LIBS})

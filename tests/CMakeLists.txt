@@ -16,12 +16,18 @@ set_tests_properties(unit PROPERTIES LABELS host TIMEOUT 300)
 # Tests of the public API. The program is its own far process, so it can be copied to another machine.
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
 file(GLOB test_sources CONFIGURE_DEPENDS api/*.cpp conformance/*.cpp)
-add_executable(peerlane_tests ${support_sources} ${test_sources})
+add_library(peerlane_test_cases OBJECT ${test_sources})
+target_include_directories(peerlane_test_cases PRIVATE . ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(peerlane_test_cases PRIVATE fmt::fmt GTest::gtest)
+precompile_common_headers(peerlane_test_cases <fmt/core.h> <gtest/gtest.h>)
+# Optimising the test cases takes longer than running them.
+target_compile_options(peerlane_test_cases PRIVATE -O0)
+
+add_executable(peerlane_tests ${support_sources})
+precompile_common_headers(peerlane_tests <fmt/core.h> <gtest/gtest.h>)
 target_include_directories(peerlane_tests PRIVATE .)
 set_source_files_properties(support/process.cpp PROPERTIES INCLUDE_DIRECTORIES ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(peerlane_tests PRIVATE peerlane_static fmt::fmt GTest::gtest ${CMAKE_DL_LIBS})
-# Optimising the test cases takes longer than running them.
-set_source_files_properties(${test_sources} PROPERTIES COMPILE_OPTIONS -O0)
+target_link_libraries(peerlane_tests PRIVATE peerlane_test_cases peerlane_static fmt::fmt GTest::gtest ${CMAKE_DL_LIBS})
 
 function(add_filtered_test name label filter)
   add_test(NAME ${name} COMMAND peerlane_tests --gtest_filter=${filter})

@@ -11,6 +11,7 @@
 #include "peerlane/export.hpp"
 #include "peerlane/options.hpp"
 #include "peerlane/peer.hpp"
+#include "peerlane/plan.hpp"
 #include "peerlane/stats.hpp"
 #include "peerlane/transfer.hpp"
 #include "peerlane/view.hpp"
@@ -71,6 +72,9 @@ class PEERLANE_API Context {
 
   /// Zeroed memory that peers on this machine can map, which is the fastest to share.
   Region allocate(const Shape& shape, DType dtype, Device device = Device::cpu());
+
+  /// A new counter, at zero.
+  Signal signal();
 
   /// Opens a token, connecting if need be. Blocks until the share has taken effect.
   Opened open(std::string_view token, TimeLimit timeout = {});

@@ -14,6 +14,15 @@ namespace detail {
 struct PeerHandle;
 }
 
+struct MessageOptions {
+  /// Messages of one tag match first in, first out. It must not be negative.
+  std::int64_t tag = 0;
+  std::optional<After> after{};
+  std::optional<CudaStream> stream{};
+  /// As in `CopyOptions`.
+  bool use_sms = true;
+};
+
 /// Another context, in any process. Handles of one context are equal; a restarted process is a new peer.
 class PEERLANE_API Peer {
  public:
@@ -25,6 +34,24 @@ class PEERLANE_API Peer {
   /// Opens what the peer shares under `name`, blocking until it does. One of the two sides must have
   /// connected by the other's address.
   Opened open(std::string_view name, TimeLimit timeout = {}) const;
+
+  /// Sends the bytes of near memory, in row-major order, and does not wait. Up to 64 KiB go at once while the
+  /// peer has room. A larger message, or one that is sent from a GPU on a stream, is done once it is
+  /// received.
+  Transfer send(const View& message, const MessageOptions& options = {}) const;
+  Transfer send(const Tensor& message, const MessageOptions& options = {}) const;
+
+  /// Receives the tag's next message into the first bytes of `buffer`, and does not wait. A message that is
+  /// too large is dropped; that fails this transfer, and the send too unless it was done already.
+  Transfer recv(const View& buffer, const MessageOptions& options = {}) const;
+  Transfer recv(const Tensor& buffer, const MessageOptions& options = {}) const;
+
+  /// Gives the peer a notice, of at most 64 KiB.
+  Transfer notify(std::string data, const Ordering& ordering = {}) const;
+
+  /// Blocks until the copies, sends, notices and posts that have been started towards the peer are done and
+  /// have arrived. Throws `Timeout` or `PeerLost`; each transfer reports its own failure.
+  void flush(TimeLimit timeout = {}) const;
 
   friend bool operator==(const Peer& a, const Peer& b) { return a.id() == b.id(); }
 

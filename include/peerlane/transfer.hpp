@@ -8,6 +8,7 @@
 #include <variant>
 #include <vector>
 
+#include <functional>
 #include "peerlane/export.hpp"
 #include "peerlane/lane.hpp"
 #include "peerlane/options.hpp"
@@ -17,7 +18,7 @@ namespace peerlane {
 namespace detail {
 struct Access;
 struct TransferHandle;
-struct PlanHandle;
+
 }  // namespace detail
 
 /// A copy in flight. Copies of the handle name the same transfer. Dropped, it finishes, and logs a failure.
@@ -33,6 +34,14 @@ class PEERLANE_API Transfer {
   /// Null while it runs, and after success.
   std::exception_ptr error() const;
 
+  /// Calls `then` once it is done: at once, or on a thread of the library, which it must not block.
+  void on_done(std::function<void()> then) const;
+
+  /// True if it went into a CUDA graph. It then stands for all the replays, and is done only once the graph
+  /// is destroyed. Until then `error` gives the first failure so far, and `wait` throws that or
+  /// `Unsupported`.
+  bool captured() const;
+
   /// Stops it, blocks until it is done, and returns whether it ended as `Cancelled`. Throws `StillInUse`
   /// if it is not done in time.
   bool cancel(TimeLimit timeout = {}) const;
@@ -40,6 +49,7 @@ class PEERLANE_API Transfer {
   /// Of a transfer that takes several paths, the one that carries the most bytes.
   Lane lane() const;
   Route route() const;
+  /// Of a receive, the size of its message. That and the route of a message are final once it is done.
   std::uint64_t nbytes() const;
 
  private:
@@ -54,33 +64,32 @@ struct CudaEvent {
 };
 
 /// What a transfer or a share waits for. An empty list means nothing. Where no list is given, it waits for
-/// the work already queued on the current stream of each near GPU tensor.
+/// the work already queued on the current stream of each near GPU tensor, unless it has a stream of its own.
 using After = std::vector<std::variant<Transfer, CudaEvent>>;
 
-struct CopyOptions {
-  /// Delivered to each far side as an event, at most once, after every byte has landed. At most 64 KiB.
-  std::optional<std::string> notice{};
-  std::optional<After> after{};
+/// A `cudaStream_t`. Work that is given one starts after the stream's earlier work, and holds up its later
+/// work, but not the host. The stream goes on whether that work succeeds or fails. If the stream is being
+/// captured, the work joins the graph.
+struct CudaStream {
+  void* handle = nullptr;
+  /// Whose default stream is meant, if `handle` is one. Unset: that of the near memory, else the current one.
+  std::optional<int> gpu{};
 };
 
-/// A copy that has been checked and prepared. It keeps its near memory alive.
-class PEERLANE_API Plan {
- public:
-  Plan(Plan&&) noexcept;
-  Plan& operator=(Plan&&) noexcept;
-  ~Plan();
+/// When something that touches no memory happens. By default, at once.
+struct Ordering {
+  After after{};
+  std::optional<CudaStream> stream{};
+};
 
-  /// Like `Context::copy`. Throws `Revoked` if near memory was closed or replaced.
-  Transfer start(const CopyOptions& options = {}) const;
-
-  Lane lane() const;
-  Route route() const;
-  std::uint64_t nbytes() const;
-
- private:
-  friend detail::Access;
-  explicit Plan(std::unique_ptr<detail::PlanHandle> handle);
-  std::unique_ptr<detail::PlanHandle> handle_;
+struct ShareOptions {
+  bool writable = false;
+  /// Lets peers that came by the context's address open it without the token.
+  std::optional<std::string> name{};
+  /// Revokes it after this long.
+  std::optional<Seconds> ttl{};
+  /// Peers' `open` waits for this.
+  std::optional<After> after{};
 };
 
 }  // namespace peerlane

@@ -13,6 +13,7 @@
 
 #include "peerlane/export.hpp"
 #include "peerlane/options.hpp"
+#include "peerlane/signal.hpp"
 #include "peerlane/tensor.hpp"
 #include "peerlane/transfer.hpp"
 
@@ -23,16 +24,6 @@ class Peer;
 namespace detail {
 struct ViewHandle;
 }
-
-struct ShareOptions {
-  bool writable = false;
-  /// Lets peers that came by the context's address open it without the token.
-  std::optional<std::string> name{};
-  /// Revokes it after this long.
-  std::optional<Seconds> ttl{};
-  /// Peers' `open` waits for this.
-  std::optional<After> after{};
-};
 
 /// A selection of near or far memory. Immutable and cheap to copy; a near view keeps its memory alive.
 /// Only `read` touches the data or blocks. Negative axes count from the end.
@@ -57,6 +48,11 @@ class PEERLANE_API View {
   View take(int axis, std::initializer_list<std::int64_t> indices) const {
     return take(axis, std::span(indices.begin(), indices.size()));
   }
+
+  /// The same, by a near view of one axis of `int32` or `int64`. One in host memory is read now. One on a GPU
+  /// is read each time a copy runs; an entry out of range is then skipped, and fails the transfer. Where no
+  /// one kernel makes the whole copy, and in `share`, `send` and `recv`, the call waits to read it instead.
+  View take(int axis, const View& indices) const;
 
   View permute(const std::vector<int>& axes) const;
 
@@ -123,18 +119,20 @@ class PEERLANE_API Bundle {
   std::shared_ptr<const Contents> contents_;
 };
 
-/// What a token or a name opened. Assign it to a `View` or a `Bundle`; the wrong one throws
+/// What a token or a name opened. Assign it to a `View`, a `Bundle` or a `Signal`; the wrong one throws
 /// `std::invalid_argument`.
 class PEERLANE_API Opened {
  public:
-  explicit Opened(std::variant<View, Bundle> value) : value_(std::move(value)) {}
+  explicit Opened(std::variant<View, Bundle, Signal> value) : value_(std::move(value)) {}
 
   bool is_bundle() const { return std::holds_alternative<Bundle>(value_); }
+  bool is_signal() const { return std::holds_alternative<Signal>(value_); }
   operator View() const;    // NOLINT(google-explicit-constructor)
   operator Bundle() const;  // NOLINT(google-explicit-constructor)
+  operator Signal() const;  // NOLINT(google-explicit-constructor)
 
  private:
-  std::variant<View, Bundle> value_;
+  std::variant<View, Bundle, Signal> value_;
 };
 
 }  // namespace peerlane

@@ -52,12 +52,23 @@ struct DeviceWarp {
   }
 };
 
-__device__ __forceinline__ void run(const Job& job, const Word* words) {
+template <bool Flexible>
+__device__ __forceinline__ void run(const Job& job, const Word* words, Word bad_index) {
   __shared__ Pieces pieces[max_block_threads / warp_lanes];
   const unsigned warps = blockDim.x / warp_lanes;
   const unsigned index = threadIdx.x / warp_lanes;
   DeviceWarp warp;
-  copy_tiles(warp, pieces[index], job, words, Word{blockIdx.x} * warps + index, Word{gridDim.x} * warps);
+  copy_tiles<Flexible>(warp, pieces[index], job, words, Word{blockIdx.x} * warps + index,
+                       Word{gridDim.x} * warps, bad_index);
+}
+
+/// The order is in host memory, so a block reads it just once.
+__device__ __forceinline__ Job read_order(const Job& job, Word address) {
+  __shared__ Word order[3];
+  if (address == 0) return job;
+  if (threadIdx.x < 3) order[threadIdx.x] = reinterpret_cast<const volatile Word*>(address)[threadIdx.x];
+  __syncthreads();
+  return as_ordered(job, {order[0], order[1], order[2]});
 }
 
 }  // namespace
@@ -65,8 +76,15 @@ __device__ __forceinline__ void run(const Job& job, const Word* words) {
 #define PEERLANE_ENTRY_POINT(size)                                        \
   extern "C" __global__ void __launch_bounds__(max_block_threads)         \
       peerlane_copy_##size(const __grid_constant__ Launch<size> launch) { \
-    run(launch.job, launch.words);                                        \
+    run<false>(launch.job, launch.words, 0);                              \
   }
 PEERLANE_KERNEL_SIZES(PEERLANE_ENTRY_POINT)
+
+#define PEERLANE_FLEXIBLE_ENTRY_POINT(size)                                                \
+  extern "C" __global__ void __launch_bounds__(max_block_threads)                          \
+      peerlane_flexible_##size(const __grid_constant__ FlexibleLaunch<size> call) {        \
+    run<true>(read_order(call.launch.job, call.order), call.launch.words, call.bad_index); \
+  }
+PEERLANE_FLEXIBLE_SIZES(PEERLANE_FLEXIBLE_ENTRY_POINT)
 
 }  // namespace peerlane::copier::kernel

@@ -40,7 +40,9 @@ constexpr unsigned in_flight = 8;
 // A part without a pattern is contiguous. With segment addresses, an offset's top bits choose among them.
 // A table gives the multiple of the stride for each step. Its entries have 16, 32 or 64 bits, as the top of
 // "table at" says, since a launch costs about half a microsecond for each kilobyte of its argument.
+// A live table, which only the flexible kernel reads, is a list's address and the bound for its entries.
 constexpr unsigned entry_width_shift = 56;
+constexpr Word live_table = Word{1} << 63;
 constexpr unsigned words_per_part = 2;
 constexpr unsigned words_per_pattern = 3;
 constexpr unsigned words_per_dim = 3;
@@ -68,6 +70,23 @@ struct Launch {
 /// A launch costs more the larger its argument is, so there are several sizes.
 #define PEERLANE_KERNEL_SIZES(X) X(160) X(496) X(1024) X(2048)
 
+/// What the host decides after the launch has been queued. No bytes means that nothing is touched.
+struct Order {
+  Word buffer;    ///< The address of the side whose `inline_at` is `buffer_side`, which is contiguous.
+  Word position;  ///< Where the other sides begin.
+  Word bytes;
+};
+constexpr Word buffer_side = ~Word{0};
+
+/// The argument of "peerlane_flexible_<Words>". It is a kernel of its own so that the plain one pays nothing.
+template <unsigned Words>
+struct FlexibleLaunch {
+  Word order;      ///< The address of an `Order`, or 0.
+  Word bad_index;  ///< The address of a word to set if a live table has an entry out of range.
+  Launch<Words> launch;
+};
+#define PEERLANE_FLEXIBLE_SIZES(X) X(64) X(1024)
+
 /// A warp's pieces, in shared memory.
 struct Pieces {
   Word dst[warp_lanes];
@@ -77,7 +96,7 @@ struct Pieces {
 };
 
 struct Place {
-  Word address;
+  Word address;  ///< 0 if an index is out of range.
   Word contiguous;
 };
 
@@ -114,7 +133,17 @@ PEERLANE_KERNEL Word look_up(const Word* program, Word table, Word step) {
          (~Word{0} >> (64 - width));
 }
 
-PEERLANE_KERNEL Place locate(const Word* program, Word position) {
+template <class Warp>
+PEERLANE_KERNEL bool look_up_live(Warp& warp, const Word* program, Word table, Word& step) {
+  const Word* list = program + (table & ((Word{1} << entry_width_shift) - 1));
+  step = (table & ~live_table) >> entry_width_shift == 32
+             ? static_cast<Word>(std::int64_t{warp.template load<std::int32_t>(list[0] + step * 4)})
+             : warp.template load<Word>(list[0] + step * 8);
+  return step < list[1];
+}
+
+template <bool Flexible, class Warp>
+PEERLANE_KERNEL Place locate(Warp& warp, const Word* program, Word position) {
   const auto parts = static_cast<unsigned>(program[0]);
   const Word* starts = program + 1;
   unsigned index = 0;
@@ -132,8 +161,13 @@ PEERLANE_KERNEL Place locate(const Word* program, Word position) {
   const Word* dim = pattern + words_per_pattern;
   PEERLANE_ROLLED
   for (auto left = static_cast<unsigned>(pattern[2]); left > 0; --left, dim += words_per_dim) {
-    const Word step = left == 1 ? rest : divide(rest, dim[0]);
-    offset += dim[1] * (dim[2] != 0 ? look_up(program, dim[2], step) : step);
+    Word step = left == 1 ? rest : divide(rest, dim[0]);
+    if (Flexible && (dim[2] & live_table) != 0) {
+      if (!look_up_live(warp, program, dim[2], step)) return {0, pattern[0] - within_run};
+      offset += dim[1] * step;
+    } else {
+      offset += dim[1] * (dim[2] != 0 ? look_up(program, dim[2], step) : step);
+    }
   }
   if (pattern[1] != 0) {
     offset = program[pattern[1] + (offset >> segment_shift)] + (offset & ((Word{1} << segment_shift) - 1));
@@ -143,10 +177,18 @@ PEERLANE_KERNEL Place locate(const Word* program, Word position) {
 
 /// Two calls, because the compiler reads the launch's own words through the constant cache only where it can
 /// tell that it has those.
-template <class Warp>
+template <bool Flexible, class Warp>
 PEERLANE_KERNEL Place locate(Warp& warp, const Side& side, const Word* words, Word position) {
-  if (side.uploaded != 0) return locate(warp.program(side.uploaded), side.from + position);
-  return locate(words + side.inline_at, side.from + position);
+  if (Flexible && side.inline_at == buffer_side) return {side.from + position, ~Word{0}};
+  if (side.uploaded != 0) return locate<Flexible>(warp, warp.program(side.uploaded), side.from + position);
+  return locate<Flexible>(warp, words + side.inline_at, side.from + position);
+}
+
+PEERLANE_KERNEL Job as_ordered(Job job, const Order& order) {
+  job.dst.from = job.dst.inline_at == buffer_side ? order.buffer : order.position;
+  job.src.from = job.src.inline_at == buffer_side ? order.buffer : order.position;
+  job.bytes = order.bytes;
+  return job;
 }
 
 /// The usual case of `move_units`: every piece is whole and aligned, so nothing is checked or computed.
@@ -205,9 +247,9 @@ PEERLANE_KERNEL void move_units(Warp& warp, const Pieces& pieces, unsigned piece
 ///   program(address)                           an uploaded program, as `const Word*`
 ///   each_lane(f)                               f(lane) on all 32 lanes, then a barrier
 ///   or_of_lanes(f)                             the same, giving the bitwise or of the results
-template <class Warp>
+template <bool Flexible = false, class Warp>
 PEERLANE_KERNEL void copy_tiles(Warp& warp, Pieces& pieces, const Job& job, const Word* words,
-                                Word first_tile, Word tile_step) {
+                                Word first_tile, Word tile_step, Word bad_index = 0) {
   // Flags, above the four low bits of the addresses.
   constexpr unsigned unfinished = 16;
   constexpr unsigned short_piece = 32;
@@ -223,18 +265,21 @@ PEERLANE_KERNEL void copy_tiles(Warp& warp, Pieces& pieces, const Job& job, cons
         const Word position = begin + (round == 0 ? 0 : pieces.done[lane]);
         Word bytes = 0;
         Word misalignment = 0;
+        bool skipped = false;
         if (position < end) {
-          const Place dst = locate(warp, job.dst, words, position);
-          const Place src = locate(warp, job.src, words, position);
+          const Place dst = locate<Flexible>(warp, job.dst, words, position);
+          const Place src = locate<Flexible>(warp, job.src, words, position);
           bytes = smaller(end - position, smaller(dst.contiguous, src.contiguous));
           misalignment = (dst.address | src.address) % unfinished;
           pieces.dst[lane] = dst.address;
           pieces.src[lane] = src.address;
+          skipped = Flexible && (dst.address == 0 || src.address == 0);
+          if (skipped) warp.store(bad_index, Word{1});
         }
-        pieces.bytes[lane] = static_cast<unsigned>(bytes);
+        pieces.bytes[lane] = skipped ? 0 : static_cast<unsigned>(bytes);
         pieces.done[lane] = static_cast<unsigned>(position + bytes - begin);
         return static_cast<unsigned>(misalignment) | (position + bytes < end ? unfinished : 0) |
-               (bytes < (1U << max_piece_shift) ? short_piece : 0);
+               (skipped || bytes < (1U << max_piece_shift) ? short_piece : 0);
       });
       const unsigned alignment = flags | 1U << piece_shift;
       warp.each_lane([&](unsigned lane) {

@@ -18,6 +18,10 @@ using StreamHandle = struct OpaqueStream*;
 using EventHandle = struct OpaqueEvent*;
 using ModuleHandle = struct OpaqueModule*;
 using FunctionHandle = struct OpaqueFunction*;
+using GraphHandle = struct OpaqueGraph*;
+using GraphNodeHandle = struct OpaqueGraphNode*;
+using UserObjectHandle = struct OpaqueUserObject*;
+using HostFunction = void (*)(void*);
 using Uuid = std::array<std::uint8_t, 16>;
 using IpcHandle = std::array<std::uint8_t, 64>;
 
@@ -33,6 +37,9 @@ enum class PointerAttribute : int {
   is_legacy_ipc_capable = 10,
   range_start = 11,
   range_size = 12,
+  mapping_size = 18,
+  mapping_start = 19,
+  memory_block_id = 20,
 };
 
 struct Location {
@@ -76,6 +83,7 @@ struct AccessDescription {
   X(cuMemHostUnregister, void*)                                                                           \
   X(cuMemGetAllocationGranularity, std::size_t*, const AllocationProperties*, int)                        \
   X(cuMemCreate, AllocationHandle*, std::size_t, const AllocationProperties*, std::uint64_t)              \
+  X(cuMemRetainAllocationHandle, AllocationHandle*, void*)                                                \
   X(cuMemRelease, AllocationHandle)                                                                       \
   X(cuMemAddressReserve, Address*, std::size_t, std::size_t, Address, std::uint64_t)                      \
   X(cuMemAddressFree, Address, std::size_t)                                                               \
@@ -99,6 +107,14 @@ struct AccessDescription {
   X(cuStreamIsCapturing, StreamHandle, int*)                                                              \
   X(cuStreamWaitEvent, StreamHandle, EventHandle, unsigned)                                               \
   X(cuStreamWriteValue64_v2, StreamHandle, Address, std::uint64_t, unsigned)                              \
+  X(cuStreamWaitValue64_v2, StreamHandle, Address, std::uint64_t, unsigned)                               \
+  X(cuStreamGetCtx, StreamHandle, ContextHandle*)                                                         \
+  X(cuStreamGetCaptureInfo_v2, StreamHandle, int*, std::uint64_t*, GraphHandle*, const GraphNodeHandle**, \
+    std::size_t*)                                                                                         \
+  X(cuLaunchHostFunc, StreamHandle, HostFunction, void*)                                                  \
+  X(cuUserObjectCreate, UserObjectHandle*, void*, HostFunction, unsigned, unsigned)                       \
+  X(cuUserObjectRelease, UserObjectHandle, unsigned)                                                      \
+  X(cuGraphRetainUserObject, GraphHandle, UserObjectHandle, unsigned, unsigned)                           \
   X(cuEventCreate, EventHandle*, unsigned)                                                                \
   X(cuEventDestroy_v2, EventHandle)                                                                       \
   X(cuEventRecord, EventHandle, StreamHandle)                                                             \
