@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include "peerlane/channel.hpp"
 #include "peerlane/export.hpp"
 #include "peerlane/view.hpp"
 
@@ -52,6 +53,10 @@ class PEERLANE_API Peer {
   /// Blocks until the copies, sends, notices and posts that have been started towards the peer are done and
   /// have arrived. Throws `Timeout` or `PeerLost`; each transfer reports its own failure.
   void flush(TimeLimit timeout = {}) const;
+
+  /// One end of a channel between kernels, on a contiguous, writable view of near GPU memory. The peer makes
+  /// the other end with the same tag. Does not wait for it.
+  Channel channel(const View& memory, const ChannelOptions& options = {}) const;
 
   friend bool operator==(const Peer& a, const Peer& b) { return a.id() == b.id(); }
 

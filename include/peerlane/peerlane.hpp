@@ -2,6 +2,7 @@
 
 // The whole public API.
 
+#include "peerlane/channel.hpp"
 #include "peerlane/context.hpp"
 #include "peerlane/error.hpp"
 #include "peerlane/log.hpp"
