@@ -13,6 +13,7 @@ struct Operand {
   layout::Sequence sequence;
   route::Residence residence = route::Residence::pageable;
   int gpu = 0;
+  bool use_sms = true;
 
   bool on_gpu() const { return residence == route::Residence::gpu; }
 

@@ -24,9 +24,9 @@ void forget(const Allocation* allocation) {
 
 }  // namespace
 
-std::shared_ptr<const Allocation> allocate(std::uint64_t size, Device device) {
+std::shared_ptr<const Allocation> allocate(std::uint64_t size, Device device, Fill fill) {
   const std::shared_ptr<Allocation> allocation(
-      new Allocation(device.is_cuda() ? allocate_on_gpu(size, device.index()) : allocate_on_host(size)),
+      new Allocation(device.is_cuda() ? allocate_on_gpu(size, device.index(), fill) : allocate_on_host(size)),
       forget);
   auto& registry = os::per_process<Registry>();
   const std::lock_guard lock(registry.mutex);

@@ -33,8 +33,11 @@ struct Allocation {
   std::uint64_t id = 0;
 };
 
-/// Zeroed host memory (a memfd) or GPU memory (cuMem).
-std::shared_ptr<const Allocation> allocate(std::uint64_t size, Device device);
+/// Zeroing GPU memory waits for a stream; `none` queues no work and waits for none.
+enum class Fill { zeros, none };
+
+/// Host memory (a memfd) or GPU memory (cuMem).
+std::shared_ptr<const Allocation> allocate(std::uint64_t size, Device device, Fill fill = Fill::zeros);
 
 /// The live allocation that holds all of a range, whichever way that memory was registered; else null.
 std::shared_ptr<const Allocation> find_allocation(Address address, std::uint64_t size);

@@ -74,7 +74,7 @@ std::shared_ptr<Block> make_block(int gpu, Make&& make) {
 
 }  // namespace
 
-Allocation allocate_on_gpu(std::uint64_t size, int gpu) {
+Allocation allocate_on_gpu(std::uint64_t size, int gpu, Fill fill) {
   const cuda::OnGpu on_gpu(gpu);
   const cuda::AllocationProperties properties{.location = {.id = gpu}};
   std::size_t granule = 0;
@@ -93,6 +93,7 @@ Allocation allocate_on_gpu(std::uint64_t size, int gpu) {
   check(driver().cuMemExportToShareableHandle(&fd, handle, posix_descriptor, 0), "exporting GPU memory");
   allocation.fd = os::share(os::Fd(fd));
   ::fcntl(fd, F_SETFD, FD_CLOEXEC);
+  if (fill == Fill::none) return allocation;
 
   const cuda::Stream stream = cuda::make_stream();
   check(driver().cuMemsetD8Async(allocation.block->address(), 0, allocation.size, stream.get()),

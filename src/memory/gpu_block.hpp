@@ -5,7 +5,7 @@
 
 namespace peerlane::memory {
 
-Allocation allocate_on_gpu(std::uint64_t size, int gpu);
+Allocation allocate_on_gpu(std::uint64_t size, int gpu, Fill fill);
 
 /// Maps a peer's cuMem allocation.
 std::shared_ptr<Block> map_on_gpu(const os::SharedFd& fd, std::uint64_t size, int gpu);

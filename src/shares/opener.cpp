@@ -22,18 +22,11 @@ Opener::Opener(peers::Roster& roster) {
   roster.on<wire::ForgetRegion>([this](const SharedPeer& peer, wire::ForgetRegion region) {
     if (const auto forgotten = known_[peer.get()].regions.extract(region.id)) forgotten.mapped()->forget();
   });
-  roster.on<wire::Opened>([this](const SharedPeer& peer, wire::Opened opened) {
-    const std::optional<Question> question = claim(*peer, opened.request);
-    if (!question) wire::throw_malformed();
-    question->pending->keep([&] {
-      if (!wire::same_proof(opened.proof, question->expected_proof))
-        throw AccessDenied("the peer did not make this token");
-      return assemble(peer, std::move(opened));
-    });
-  });
+  roster.on<wire::Opened>(
+      [this](const SharedPeer& peer, wire::Opened opened) { on_opened(peer, std::move(opened)); });
   roster.on<wire::NotOpened>([this](const SharedPeer& peer, const wire::NotOpened& answer) {
     if (const auto question = claim(*peer, answer.request))
-      question->pending->settle(wire::from_peer(answer.failure));
+      question->then(nullptr, wire::from_peer(answer.failure));
   });
   roster.on_loss([this](const SharedPeer& peer) { on_loss(*peer); });
 }
@@ -58,23 +51,52 @@ Opener::Result Opener::open(const SharedPeer& peer, std::string_view name, os::D
   throw Timeout(fmt::format("peer {} has not shared '{}' yet", peer->name(), os::printable(name)));
 }
 
+void Opener::open_granted(const SharedPeer& peer, std::uint64_t share, Then then) {
+  pose(peer, {.share = share, .granted = true}, {std::move(then), {}});
+}
+
 std::optional<Opener::Result> Opener::ask(const SharedPeer& peer, wire::Open open,
                                           const wire::Bits128& expected_proof, os::Deadline deadline) {
   return requests_.await(wire::encode(peer->terms().session, open), deadline, [&](const auto& pending) {
-    {
-      const std::lock_guard lock(mutex_);
-      peer->throw_if_lost();
-      open.request = ++questions_asked_;
-      questions_[peer.get()][open.request] = {pending, expected_proof};
-    }
-    peer->send(open);
+    const auto settle = [pending](Result result, std::optional<os::Failure> failure) {
+      pending->value = std::move(result);
+      pending->settle(std::move(failure));
+    };
+    pose(peer, open, {settle, expected_proof});
   });
+}
+
+void Opener::pose(const SharedPeer& peer, wire::Open open, Question question) {
+  std::unique_lock lock(mutex_);
+  if (peer->is_lost()) {
+    lock.unlock();
+    return question.then(nullptr, peer->loss());
+  }
+  open.request = ++questions_asked_;
+  questions_[peer.get()][open.request] = std::move(question);
+  lock.unlock();
+  peer->send(open);
+}
+
+void Opener::on_opened(const SharedPeer& peer, wire::Opened opened) {
+  const std::optional<Question> question = claim(*peer, opened.request);
+  if (!question) wire::throw_malformed();
+  Result result;
+  std::optional<os::Failure> failure;
+  try {
+    if (!wire::same_proof(opened.proof, question->expected_proof))
+      throw AccessDenied("the peer did not make this token");
+    result = assemble(peer, std::move(opened));
+  } catch (const std::exception&) {
+    failure = os::Failure::current();
+  }
+  question->then(std::move(result), std::move(failure));
 }
 
 std::optional<Opener::Question> Opener::claim(const peers::Peer& peer, std::uint64_t request) {
   const std::lock_guard lock(mutex_);
   const auto node = questions_[&peer].extract(request);
-  return node ? std::optional(node.mapped()) : std::nullopt;
+  return node ? std::optional(std::move(node.mapped())) : std::nullopt;
 }
 
 void Opener::on_lease_table(const peers::Peer& peer, const wire::LeaseTable& table) {
@@ -99,7 +121,9 @@ Opener::Result Opener::assemble(const SharedPeer& peer, wire::Opened opened) {
   const Knowledge& known = known_[peer.get()];
   FarShare share{peer, opened.share, opened.writable, opened.is_bundle};
   if (opened.lease && known.leases) share.lease.emplace(known.leases, *opened.lease);
-  if (!opened.is_bundle && opened.entries.size() != 1) wire::throw_malformed();
+  share.is_signal = opened.is_signal;
+  if (opened.is_signal ? !opened.entries.empty() : !opened.is_bundle && opened.entries.size() != 1)
+    wire::throw_malformed();
   for (wire::Opened::Entry& entry : opened.entries) {
     const auto region = known.regions.find(entry.region);
     if (region == known.regions.end()) wire::throw_malformed();
@@ -112,9 +136,12 @@ Opener::Result Opener::assemble(const SharedPeer& peer, wire::Opened opened) {
 void Opener::on_loss(const peers::Peer& peer) {
   for (const auto& [id, region] : known_[&peer].regions) region->forget();
   known_.erase(&peer);
-  const std::lock_guard lock(mutex_);
-  for (const auto& [request, question] : questions_[&peer]) question.pending->settle(peer.loss());
-  questions_.erase(&peer);
+  std::unique_lock lock(mutex_);
+  const auto unanswered = questions_.extract(&peer);
+  lock.unlock();
+  if (!unanswered) return;
+  for (const auto& [request, question] : unanswered.mapped())
+    os::run_logged([&] { question.then(nullptr, peer.loss()); });
 }
 
 }  // namespace peerlane::shares

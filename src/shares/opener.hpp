@@ -10,15 +10,21 @@ namespace peerlane::shares {
 class Opener {
  public:
   using Result = std::shared_ptr<const FarShare>;
+  /// Takes either a result or a failure.
+  using Then = std::function<void(Result, std::optional<os::Failure>)>;
 
   explicit Opener(peers::Roster& roster);
 
   Result open(const peers::SharedPeer& peer, const wire::Ticket& token, os::Deadline deadline);
   Result open(const peers::SharedPeer& peer, std::string_view name, os::Deadline deadline);
 
+  /// Opens a share that the peer has granted to this connection, and does not block. `then` runs once, with
+  /// no lock held: on the control thread, or at once if the peer is lost.
+  void open_granted(const peers::SharedPeer& peer, std::uint64_t share, Then then);
+
  private:
   struct Question {
-    sync::Requests<Result>::Pending pending;
+    Then then;
     wire::Bits128 expected_proof;
   };
 
@@ -32,6 +38,8 @@ class Opener {
 
   std::optional<Result> ask(const peers::SharedPeer& peer, wire::Open open,
                             const wire::Bits128& expected_proof, os::Deadline deadline);
+  void pose(const peers::SharedPeer& peer, wire::Open open, Question question);
+  void on_opened(const peers::SharedPeer& peer, wire::Opened opened);
   std::optional<Question> claim(const peers::Peer& peer, std::uint64_t request);
   void on_lease_table(const peers::Peer& peer, const wire::LeaseTable& table);
   void on_offer(const peers::Peer& peer, wire::Offer offer);

@@ -45,6 +45,10 @@ class Region {
   /// Makes the driver calls that `announce` needs, so that the control thread does not have to.
   void prepare_offers();
 
+  /// For a region that serves one transfer: peers may keep its allocations mapped for a while after it has
+  /// gone, in case the same memory comes again.
+  void keep_mappings() { keeps_mappings_ = true; }
+
   /// Describes it to a peer, unless that has been done.
   void announce(const peers::SharedPeer& peer);
 
@@ -71,6 +75,7 @@ class Region {
   bool has_owners_;
   std::vector<CurrentStream> stream_sources_;
   sync::Turnstile users_;
+  std::atomic<bool> keeps_mappings_ = false;
 
   mutable std::mutex mutex_;
   std::vector<Tensor> tensors_;

@@ -22,6 +22,7 @@ struct FarShare {
   /// Without one, only the owner may touch the memory.
   std::optional<HeldLease> lease{};
   std::vector<Entry> entries{};
+  bool is_signal = false;
 
   /// Without a lease, only asking the owner tells for sure.
   bool is_known_revoked() const { return peer->is_lost() || (lease && lease->is_revoked()); }

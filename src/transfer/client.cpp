@@ -34,20 +34,20 @@ Client::Client(peers::Roster& roster, peers::DataSockets& sockets, os::ThreadPoo
   });
 }
 
-void Client::start(const Leg& leg, const sync::SharedWork& work) {
+void Client::start(const Leg& leg, layout::Range range, const sync::SharedWork& work) {
   const std::uint64_t chunk =
-      layout::chunk_bytes(leg.bytes(), route::thresholds::pipeline_chunk, links_a_peer_);
+      layout::chunk_bytes(range.bytes, route::thresholds::pipeline_chunk, links_a_peer_);
   const std::lock_guard lock(mutex_);
   leg.peer->throw_if_lost();
   std::shared_ptr<Line>& line = lines_[leg.peer.get()][leg.choice.lane];
   if (!line) line = std::make_shared<Line>();
-  // An empty leg is one chunk too, so that the owner can refuse it.
+  // An empty range is one chunk too, so that the owner can refuse it.
   for (std::uint64_t from = 0;
-       from < std::max<std::uint64_t>(leg.bytes(), 1) && line->workers < links_a_peer_; from += chunk) {
+       from < std::max<std::uint64_t>(range.bytes, 1) && line->workers < links_a_peer_; from += chunk) {
     threads_.submit([this, line] { work_on(*line); });
     ++line->workers;
   }
-  line->jobs.push_back({{&leg, work, {0, leg.bytes()}}, chunk});
+  line->jobs.push_back({{&leg, work, range}, chunk});
 }
 
 void Client::work_on(Line& line) {
@@ -107,7 +107,10 @@ bool Client::exchange(const Chunk& chunk, Connection& connection) {
   sync::Work& work = *chunk.work;
   Link& link = connection.link;
   wire::ChunkRequest request{leg.facts.direction, leg.serial, chunk.range.from, chunk.range.bytes};
-  if (std::exchange(connection.last_transfer, 0) != leg.serial) request.targets = leg.targets;
+  request.use_sms = leg.near.use_sms;
+  const bool same_engines = std::exchange(connection.last_used_sms, request.use_sms) == request.use_sms;
+  if (std::exchange(connection.last_transfer, 0) != leg.serial || !same_engines)
+    request.targets = leg.targets;
   link.send(request);
   if (leg.is_get()) {
     const copier::Stop stop = [&] { return work.should_stop(); };

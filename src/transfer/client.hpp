@@ -17,8 +17,8 @@ class Client {
   Client(peers::Roster& roster, peers::DataSockets& sockets, os::ThreadPool& threads, int links_a_peer,
          os::Duration patience);
 
-  /// Holds `work`, which must keep `leg` alive, until the leg has ended.
-  void start(const Leg& leg, const sync::SharedWork& work);
+  /// Moves a range of the leg's positions. Holds `work`, which must keep `leg` alive, until that has ended.
+  void start(const Leg& leg, layout::Range range, const sync::SharedWork& work);
 
  private:
   struct Chunk {
@@ -36,6 +36,7 @@ class Client {
   struct Connection {
     Link link;
     std::uint64_t last_transfer = 0;
+    bool last_used_sms = true;
   };
 
   /// One lane to one peer.

@@ -98,7 +98,7 @@ void Engine::start_leg(const Leg& leg, const sync::SharedWork& work) {
     case route::Way::accessed:
       return start_reading(leg, work);
     case route::Way::served:
-      return client_->start(leg, work);
+      return client_->start(leg, {0, leg.bytes()}, work);
   }
 }
 

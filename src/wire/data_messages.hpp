@@ -31,7 +31,9 @@ struct ChunkRequest {
   std::uint64_t bytes = 0;
   /// Left out if the channel's last request was for the same transfer.
   std::vector<Target> targets{};
-  auto fields() { return std::tie(direction, transfer, from, bytes, targets); }
+  /// False keeps the owner's part of the copy off its SMs too.
+  bool use_sms = true;
+  auto fields() { return std::tie(direction, transfer, from, bytes, targets, use_sms); }
 };
 
 struct Verdict {

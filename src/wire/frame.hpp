@@ -29,6 +29,7 @@ enum class Type : std::uint32_t {
   notice,
   chunk_request,
   verdict,
+  offer_part,
 };
 
 constexpr std::size_t max_handshake_bytes = 4 << 10;

@@ -14,7 +14,9 @@ struct Open {
   std::optional<std::string> name{};
   std::uint64_t share = 0;
   Bits128 proof{};
-  auto fields() { return std::tie(request, name, share, proof); }
+  /// The owner granted the share to this connection, so neither side gives a proof.
+  bool granted = false;
+  auto fields() { return std::tie(request, name, share, proof, granted); }
 };
 
 /// A `layout::Selection`, flattened.
@@ -62,7 +64,9 @@ struct Opened {
   bool is_bundle = false;
   std::optional<LeaseSlot> lease{};
   std::vector<Entry> entries{};
-  auto fields() { return std::tie(request, share, proof, writable, is_bundle, lease, entries); }
+  /// A signal has no entries.
+  bool is_signal = false;
+  auto fields() { return std::tie(request, share, proof, writable, is_bundle, lease, entries, is_signal); }
 };
 
 struct NotOpened {
