@@ -77,6 +77,8 @@ struct AccessDescription {
   X(cuMemGetInfo_v2, std::size_t*, std::size_t*)                                                          \
   X(cuMemAlloc_v2, Address*, std::size_t)                                                                 \
   X(cuMemFree_v2, Address)                                                                                \
+  X(cuMemAllocAsync, Address*, std::size_t, StreamHandle)                                                 \
+  X(cuMemFreeAsync, Address, StreamHandle)                                                                \
   X(cuMemHostAlloc, void**, std::size_t, unsigned)                                                        \
   X(cuMemFreeHost, void*)                                                                                 \
   X(cuMemHostRegister_v2, void*, std::size_t, unsigned)                                                   \
