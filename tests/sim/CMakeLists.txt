@@ -5,17 +5,23 @@ find_package(GTest REQUIRED)
 
 add_library(peerlane_sim_cuda SHARED
   address_space.cpp
+  capture.cpp
+  export.cpp
   gpu.cpp
+  graph.cpp
   machine.cpp
   storage.cpp
   stream.cpp
   calls/copies.cpp
   calls/devices.cpp
   calls/errors.cpp
+  calls/graphs.cpp
   calls/ipc.cpp
   calls/kernels.cpp
   calls/memory.cpp
   calls/streams.cpp
+  calls/user_kernels.cpp
+  calls/values.cpp
   calls/virtual_memory.cpp)
 target_include_directories(peerlane_sim_cuda PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src)
 target_include_directories(peerlane_sim_cuda SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})

@@ -46,12 +46,21 @@ struct Window : Span {
   [[nodiscard]] std::byte* at(Address address) const { return data + (address - start); }
 };
 
+/// Memory from cuMemCreate, or imported.
+struct Physical {
+  std::shared_ptr<Storage> storage;
+  unsigned handle_types = 0;  ///< How it may be exported.
+  CUmemGenericAllocationHandle handle = 0;
+  unsigned references = 1;  ///< To the handle. Mappings keep the memory without one.
+};
+
 struct Range : Window {
   Origin origin = Origin::allocated;
   int gpu = 0;
   std::uint64_t buffer_id = 0;
   std::array<CUmemAccess_flags, gpu_count> access{};  ///< By accessing GPU.
   unsigned opens = 1;
+  std::shared_ptr<Physical> physical = nullptr;  ///< Behind a cuMem mapping.
 
   [[nodiscard]] bool on_host() const { return origin == Origin::pinned || origin == Origin::registered; }
   [[nodiscard]] bool allows(int accessor, Access wanted) const {

@@ -2,8 +2,14 @@
 
 // The real driver's header, whose functions this library exports, and the way a call is refused.
 
+#include <type_traits>
+
 #pragma GCC visibility push(default)
 #include <cuda.h>
+#include <cudaTypedefs.h>
+// Every driver exports this version, but from CUDA 13 on the header declares only the next.
+// NOLINTNEXTLINE(readability-redundant-declaration)
+extern "C" std::remove_pointer_t<PFN_cuStreamGetCaptureInfo_v11030> cuStreamGetCaptureInfo_v2;
 #pragma GCC visibility pop
 
 namespace peerlane::sim {

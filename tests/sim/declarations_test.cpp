@@ -1,12 +1,12 @@
 // peerlane declares the driver's API itself, in src/cuda/driver.hpp. This holds it against the real cuda.h.
 
-#include <cuda.h>
 #include <gtest/gtest.h>
 
 #include <cstddef>
 #include <string_view>
 #include <type_traits>
 
+#include "api.hpp"
 #include "cuda/driver.hpp"
 #include "hooks.hpp"
 
@@ -27,6 +27,9 @@ static_assert(same(PointerAttribute::device_ordinal, CU_POINTER_ATTRIBUTE_DEVICE
 static_assert(same(PointerAttribute::is_legacy_ipc_capable, CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE));
 static_assert(same(PointerAttribute::range_start, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR));
 static_assert(same(PointerAttribute::range_size, CU_POINTER_ATTRIBUTE_RANGE_SIZE));
+static_assert(same(PointerAttribute::mapping_size, CU_POINTER_ATTRIBUTE_MAPPING_SIZE));
+static_assert(same(PointerAttribute::mapping_start, CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR));
+static_assert(same(PointerAttribute::memory_block_id, CU_POINTER_ATTRIBUTE_MEMORY_BLOCK_ID));
 
 static_assert(Location{}.type == CU_MEM_LOCATION_TYPE_DEVICE);
 static_assert(AllocationProperties{}.type == CU_MEM_ALLOCATION_TYPE_PINNED);

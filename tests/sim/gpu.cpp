@@ -1,5 +1,6 @@
 #include "gpu.hpp"
 
+#include <algorithm>
 #include <chrono>
 #include <cstdio>
 
@@ -23,6 +24,7 @@ void Gpu::release() {
   for (const auto& stream : streams) stream->close();
   legacy_stream.reset();
   thread_streams.clear();
+  user_kernels.clear();
   machine().streams.erase_if([&](const auto& stream) { return &stream->gpu() == this; });
   machine().events.erase_if([&](const Event& event) { return event.gpu == this; });
   machine().modules.erase_if([&](const Module& module) { return module.gpu == this; });
@@ -33,6 +35,11 @@ void Gpu::release() {
       if (range->gpu == ordinal) machine().memory.remove(*range);
     }
   }
+}
+
+bool Gpu::is_clogged() const {
+  constexpr int hardware_queues = 16;
+  return std::ranges::count_if(streams, &Stream::holds_work_back) >= hardware_queues;
 }
 
 Markers Gpu::outstanding() const {

@@ -5,7 +5,8 @@
 
 #include <map>
 #include <memory>
-#include <mutex>
+#include <set>
+#include <string>
 #include <thread>
 #include <vector>
 
@@ -22,13 +23,16 @@ struct Gpu {
   std::vector<std::shared_ptr<Stream>> streams;  ///< All whose thread lives, destroyed ones too.
   std::shared_ptr<Stream> legacy_stream;
   std::map<std::thread::id, std::shared_ptr<Stream>> thread_streams;
-  std::mutex host_function_turn;
+  std::set<std::string> user_kernels;  ///< Those that are loaded.
 
   void retain();
   /// The last release destroys the context's streams, events, modules and memory.
   void release();
 
   void require_healthy() const { require(fault == CUDA_SUCCESS, fault); }
+
+  /// True if waiting streams hold every hardware queue, so that no other stream can begin.
+  [[nodiscard]] bool is_clogged() const;
 
   /// The ends of all streams.
   [[nodiscard]] Markers outstanding() const;

@@ -9,7 +9,7 @@
 
 namespace peerlane::sim {
 
-/// The objects behind one type of opaque handle. Values never repeat, so a stale handle is always refused.
+/// The objects behind one type of opaque handle. Values never repeat, so a stale handle is refused.
 template <class Handle, class Object, CUresult Refusal = CUDA_ERROR_INVALID_HANDLE>
 class Handles {
  public:
@@ -18,6 +18,9 @@ class Handles {
     objects_.emplace(handle, std::move(object));
     return handle;
   }
+
+  /// Makes an erased handle valid again.
+  void restore(Handle handle, Object object) { objects_.emplace(handle, std::move(object)); }
 
   Object& operator[](Handle handle) {
     const auto found = objects_.find(handle);

@@ -2,7 +2,9 @@
 
 #include <pthread.h>
 
+#include <algorithm>
 #include <atomic>
+#include <cstdio>
 #include <cstdlib>
 #include <sstream>
 #include <system_error>
@@ -39,6 +41,7 @@ std::shared_ptr<Stream> Machine::stream(CUstream handle) {
 void Machine::initialise() {
   if (counters.initialised) return;
   if (const char* calls = std::getenv("PEERLANE_SIM_FAIL")) set_failures(calls);
+  if (const char* fabric = std::getenv("PEERLANE_SIM_FABRIC")) has_fabric = std::string_view(fabric) == "1";
   const CUresult injected = injected_failure("cuInit");
   require(injected == CUDA_SUCCESS, injected);
   const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
@@ -77,6 +80,14 @@ ThreadState& this_thread() {
   return state;
 }
 
+void run_host_function(CUhostFn function, void* argument) {
+  static auto* const turn = new std::mutex;
+  const std::scoped_lock my_turn(*turn);
+  if (gone != CUDA_SUCCESS) return;
+  const NoCudaCalls forbidden;
+  function(argument);
+}
+
 Gpu& current_gpu() {
   const ThreadState& thread = this_thread();
   require(thread.depth > 0, CUDA_ERROR_INVALID_CONTEXT);
@@ -88,11 +99,16 @@ Gpu& current_gpu() {
 
 CUresult call(const char* name, Needs needs, const std::function<void()>& body) {
   if (gone != CUDA_SUCCESS) return gone;
-  if (this_thread().in_host_function) return CUDA_ERROR_NOT_PERMITTED;
+  if (!this_thread().may_call_cuda) {
+    std::fprintf(stderr, "simulated driver: %s was called from a host function, a destructor or a kernel\n",
+                 name);
+    std::abort();
+  }
   const std::scoped_lock locked(machine().lock);
   try {
     if (needs != Needs::nothing) require(machine().counters.initialised, CUDA_ERROR_NOT_INITIALIZED);
     if (needs == Needs::context) current_gpu();
+    Capture::check_unsafe_call(name);
     const CUresult injected = machine().injected_failure(name);
     if (injected == CUDA_SUCCESS) body();
     return injected;
@@ -121,9 +137,19 @@ void peerlane_sim_counters(Counters* counters) {
   counters->host_registrations = count(Origin::registered);
   counters->streams = machine().streams.size();
   counters->events = machine().events.size();
+  counters->graphs = machine().graphs.size();
+  counters->graph_executables = machine().executables.size();
+  for (const Gpu& gpu : machine().gpus) {
+    counters->waiting_streams += std::ranges::count_if(gpu.streams, &Stream::is_waiting_for_value);
+  }
 }
 
 void peerlane_sim_fail(const char* calls) {
   const std::scoped_lock locked(machine().lock);
   machine().set_failures(calls);
+}
+
+void peerlane_sim_fabric(bool available) {
+  const std::scoped_lock locked(machine().lock);
+  machine().has_fabric = available;
 }

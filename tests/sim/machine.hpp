@@ -12,7 +12,9 @@
 #include <string_view>
 
 #include "address_space.hpp"
+#include "capture.hpp"
 #include "gpu.hpp"
+#include "graph.hpp"
 #include "handles.hpp"
 #include "hooks.hpp"
 #include "stream.hpp"
@@ -21,7 +23,9 @@ namespace peerlane::sim {
 
 struct Event {
   Gpu* gpu;
-  Markers recorded;  ///< Empty, and so complete, until it is first recorded.
+  Markers recorded;                            ///< Empty, and so complete, until it is first recorded.
+  std::shared_ptr<Capture> capture = nullptr;  ///< Where it was last recorded, if not on a running stream.
+  Capture::Frontier nodes = {};
 };
 
 struct Module {
@@ -31,13 +35,8 @@ struct Module {
 
 struct Function {
   Gpu* gpu;
-  std::size_t words;  ///< The N of "peerlane_copy_<N>".
-};
-
-/// Memory from cuMemCreate, or imported.
-struct Physical {
-  std::shared_ptr<Storage> storage;
-  bool exportable;
+  std::size_t words;  ///< The N of "peerlane_copy_<N>" or "peerlane_flexible_<N>".
+  bool flexible;
 };
 
 struct Machine {
@@ -52,7 +51,12 @@ struct Machine {
   Handles<CUevent, Event> events;
   Handles<CUmodule, Module> modules;
   Handles<CUfunction, Function> functions;
-  Handles<CUmemGenericAllocationHandle, Physical, CUDA_ERROR_INVALID_VALUE> physicals;
+  Handles<CUmemGenericAllocationHandle, std::shared_ptr<Physical>, CUDA_ERROR_INVALID_VALUE> physicals;
+  Handles<CUgraph, Graph, CUDA_ERROR_INVALID_VALUE> graphs;
+  Handles<CUgraphExec, Executable, CUDA_ERROR_INVALID_VALUE> executables;
+  Handles<CUuserObject, UserReferences, CUDA_ERROR_INVALID_VALUE> user_objects;
+  std::vector<std::shared_ptr<Capture>> captures;  ///< Those that have not ended.
+  bool has_fabric = false;
 
   Counters counters;
   std::map<std::string, CUresult, std::less<>> failures;
@@ -74,11 +78,24 @@ Machine& machine();
 struct ThreadState {
   std::array<Gpu*, 64> contexts{};
   std::size_t depth = 0;
-  bool in_host_function = false;
+  bool may_call_cuda = true;
   CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 };
 
 ThreadState& this_thread();
+
+/// While this lives, a CUDA call on this thread ends the process. A real driver might deadlock instead.
+struct NoCudaCalls {
+  NoCudaCalls() { this_thread().may_call_cuda = false; }
+  NoCudaCalls(const NoCudaCalls&) = delete;
+  NoCudaCalls& operator=(const NoCudaCalls&) = delete;
+  ~NoCudaCalls() { this_thread().may_call_cuda = true; }
+};
+
+/// One at a time, since the real driver may have a single thread for them all. Call it without the lock.
+void run_host_function(CUhostFn function, void* argument);
+
+inline CUcontext context_of(Gpu& gpu) { return reinterpret_cast<CUcontext>(&gpu); }
 
 /// Refuses unless this thread's current context exists and has not faulted.
 Gpu& current_gpu();

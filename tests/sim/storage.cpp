@@ -18,6 +18,7 @@ namespace peerlane::sim {
 namespace {
 
 std::array<std::atomic<std::size_t>, gpu_count> allocated;
+std::atomic<std::uint64_t> last_id = std::uint64_t{1} << 32;  // Clear of the buffer ids.
 
 // The name is how an importer learns the GPU.
 std::string memfd_name(int gpu) { return "simulated-gpu-" + std::to_string(gpu); }
@@ -47,7 +48,7 @@ FileId FileId::of(int fd) {
 }
 
 Storage::Storage(Descriptor file, std::size_t size, int gpu)
-    : file_(std::move(file)), size_(size), gpu_(gpu), data_(map(file_.get(), size)) {}
+    : file_(std::move(file)), size_(size), gpu_(gpu), data_(map(file_.get(), size)), id_(++last_id) {}
 
 Storage::~Storage() {
   munmap(data_, size_);

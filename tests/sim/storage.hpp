@@ -50,6 +50,8 @@ class Storage {
   [[nodiscard]] std::size_t size() const { return size_; }
   [[nodiscard]] int fd() const { return file_.get(); }
   [[nodiscard]] int gpu() const { return gpu_; }
+  /// Never repeats in this process.
+  [[nodiscard]] std::uint64_t id() const { return id_; }
 
  private:
   static constexpr int no_gpu = -1;
@@ -61,6 +63,7 @@ class Storage {
   std::size_t size_;
   int gpu_;
   std::byte* data_;
+  std::uint64_t id_;
   bool counted_ = false;
 };
 

@@ -29,14 +29,28 @@ std::shared_ptr<Stream> Stream::start(Gpu& gpu, Kind kind) {
   return stream;
 }
 
-Marker Stream::enqueue(Work work, Markers after) {
+Marker Stream::enqueue(Operation operation, Markers after) {
   const auto self = shared_from_this();
+  if (const auto capture = Capture::of(*this)) {
+    capture->add(*this, std::move(operation));
+    return tail();
+  }
+  Capture::check_legacy_use(*this);
+  wait_for_room();
+  return append(std::move(operation), std::move(after));
+}
+
+void Stream::wait_for_room() {
   machine().progress.wait(machine().lock, [&] { return queue_.size() < queue_depth; });
+}
+
+Marker Stream::append(Operation operation, Markers after) {
   require(!closed_, CUDA_ERROR_INVALID_HANDLE);
   std::ranges::move(implicit_order(), std::back_inserter(after));
-  queue_.push_back({std::move(work), std::move(after)});
+  queue_.push_back({std::move(operation), std::move(after)});
+  ++queued_;
   wake_.notify_one();
-  return {self, ++queued_};
+  return tail();
 }
 
 void Stream::close() {
@@ -66,25 +80,31 @@ void Stream::serve() {
   while (true) {
     wake_.wait(machine().lock, [&] { return closed_ || !queue_.empty(); });
     if (queue_.empty()) break;
-    const Item& item = queue_.front();
-    machine().progress.wait(machine().lock, [&] { return reached(item.after); });
-    if (item.work && gpu_.fault == CUDA_SUCCESS) run(item.work);
-    queue_.pop_front();
-    ++finished_;
-    machine().progress.notify_all();
+    // A stream keeps its hardware queue for as long as it has work.
+    machine().progress.wait(machine().lock, [&] { return !gpu_.is_clogged(); });
+    while (!queue_.empty()) {
+      const Item& item = queue_.front();
+      machine().progress.wait(machine().lock, [&] { return reached(item.after); });
+      if (item.operation.work && gpu_.fault == CUDA_SUCCESS) run(item.operation);
+      queue_.pop_front();
+      ++finished_;
+      machine().progress.notify_all();
+    }
   }
   std::erase(gpu_.streams, shared_from_this());
 }
 
-void Stream::run(const Work& work) {
+void Stream::run(const Operation& operation) {
   CUresult fault = CUDA_SUCCESS;
+  waiting_for_value_ = operation.waits_for_value;
   machine().lock.unlock();
   try {
-    work();
+    operation.work();
   } catch (const Failure& failure) {
     fault = failure.result;
   }
   machine().lock.lock();
+  waiting_for_value_ = false;
   if (gpu_.fault == CUDA_SUCCESS) gpu_.fault = fault;
 }
 

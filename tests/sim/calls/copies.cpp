@@ -88,6 +88,10 @@ void copy(Address to, Address from, std::size_t bytes, Direction direction, Mode
     require(dst.place != Place::pageable && src.place != Place::pageable);
   ++machine().counters.engine_copies;
 
+  if (Capture::of(*stream)) {
+    enqueue_copy(*stream, dst, src, bytes);  // Even pageable memory is read only at each replay.
+    return;
+  }
   if (src.place == Place::pageable && dst.place == Place::device)
     return upload_staged(*stream, dst, src, bytes, mode);
   const Marker done = enqueue_copy(*stream, dst, src, bytes);

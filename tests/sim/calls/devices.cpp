@@ -9,11 +9,9 @@ using namespace peerlane::sim;
 
 namespace {
 
-CUcontext handle_of(Gpu* gpu) { return reinterpret_cast<CUcontext>(gpu); }
-
 Gpu& gpu_of(CUcontext context) {
   for (Gpu& gpu : machine().gpus) {
-    if (handle_of(&gpu) == context) return gpu;
+    if (context_of(gpu) == context) return gpu;
   }
   throw Failure{CUDA_ERROR_INVALID_CONTEXT};
 }
@@ -26,7 +24,7 @@ void push(Gpu& gpu) {
 
 CUcontext top() {
   const ThreadState& thread = this_thread();
-  return thread.depth > 0 ? handle_of(thread.contexts[thread.depth - 1]) : nullptr;
+  return thread.depth > 0 ? context_of(*thread.contexts[thread.depth - 1]) : nullptr;
 }
 
 int attribute_value(CUdevice_attribute attribute) {
@@ -48,6 +46,7 @@ int attribute_value(CUdevice_attribute attribute) {
     case CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS:
     case CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED:
     case CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED:
+    case CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED:  // Even where cuMemCreate refuses them.
     case CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED:
       return 1;
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR:
@@ -108,7 +107,7 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
 CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
   return call(__func__, Needs::init, [&] {
     Gpu& gpu = machine().gpu(device);
-    pointee(context) = handle_of(&gpu);
+    pointee(context) = context_of(gpu);
     gpu.retain();
   });
 }
@@ -149,7 +148,10 @@ CUresult cuCtxGetCurrent(CUcontext* context) {
 }
 
 CUresult cuCtxSynchronize() {
-  return call(__func__, Needs::context, [] { wait_for(current_gpu().outstanding()); });
+  return call(__func__, Needs::context, [] {
+    Capture::check_synchronisation(current_gpu());
+    wait_for(current_gpu().outstanding());
+  });
 }
 
 CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {

@@ -27,6 +27,16 @@
   X(CUDA_ERROR_LAUNCH_FAILED, "a kernel failed")                                   \
   X(CUDA_ERROR_NOT_PERMITTED, "not permitted")                                     \
   X(CUDA_ERROR_NOT_SUPPORTED, "not supported")                                     \
+  X(CUDA_ERROR_ILLEGAL_STATE, "the call does not fit the state")                   \
+  X(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "not permitted during a capture")       \
+  X(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, "an earlier error spoiled the capture") \
+  X(CUDA_ERROR_STREAM_CAPTURE_MERGE, "that would merge two captures")              \
+  X(CUDA_ERROR_STREAM_CAPTURE_UNMATCHED, "the capture began on another stream")    \
+  X(CUDA_ERROR_STREAM_CAPTURE_UNJOINED, "a captured stream was not joined")        \
+  X(CUDA_ERROR_STREAM_CAPTURE_ISOLATION, "that would depend on uncaptured work")   \
+  X(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, "a blocking stream is capturing")          \
+  X(CUDA_ERROR_CAPTURED_EVENT, "the event was recorded in a capture")              \
+  X(CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD, "the capture began on another thread") \
   X(CUDA_ERROR_UNKNOWN, "unknown error")
 
 namespace {

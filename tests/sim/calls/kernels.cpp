@@ -1,4 +1,4 @@
-// Modules and launches. The only kernel is peerlane's own, whose body runs on the stream's thread.
+// Modules and launches. The only kernels are peerlane's own, whose body runs on the stream's thread.
 
 #include <cstring>
 #include <limits>
@@ -18,32 +18,61 @@ constexpr std::uint32_t fatbin_magic = 0xba55ed50;
 constexpr std::size_t fatbin_alignment = 8;
 constexpr unsigned max_dynamic_shared_bytes = (48U << 10) - kernel::warp_lanes * sizeof(kernel::Pieces);
 
-std::size_t words_of_kernel(const std::string& name) {
-#define PEERLANE_SIM_MATCH(words) \
-  if (name == "peerlane_copy_" #words) return words;
-  PEERLANE_KERNEL_SIZES(PEERLANE_SIM_MATCH)
+Function find_kernel(Gpu* gpu, const std::string& name) {
+#define PEERLANE_SIM_MATCH_PLAIN(words) \
+  if (name == "peerlane_copy_" #words) return {gpu, words, false};
+  PEERLANE_KERNEL_SIZES(PEERLANE_SIM_MATCH_PLAIN)
+#define PEERLANE_SIM_MATCH_FLEXIBLE(words) \
+  if (name == "peerlane_flexible_" #words) return {gpu, words, true};
+  PEERLANE_FLEXIBLE_SIZES(PEERLANE_SIM_MATCH_FLEXIBLE)
   throw Failure{CUDA_ERROR_NOT_FOUND};
 }
 
 /// A launch's argument, copied when the launch is made.
 struct Argument {
-  Argument(const void* launch, std::size_t count) : words(count) {
-    std::memcpy(&job, launch, sizeof(job));
-    const auto* first_word = static_cast<const std::byte*>(launch) + offsetof(kernel::Launch<1>, words);
-    std::memcpy(words.data(), first_word, count * sizeof(kernel::Word));
+  Argument(const void* parameter, const Function& function)
+      : flexible(function.flexible), words(function.words) {
+    using Flexible = kernel::FlexibleLaunch<1>;
+    const auto* bytes = static_cast<const std::byte*>(parameter);
+    if (flexible) {
+      std::memcpy(&order, bytes + offsetof(Flexible, order), sizeof(order));
+      std::memcpy(&bad_index, bytes + offsetof(Flexible, bad_index), sizeof(bad_index));
+      bytes += offsetof(Flexible, launch);
+    }
+    std::memcpy(&job, bytes, sizeof(job));
+    std::memcpy(words.data(), bytes + offsetof(kernel::Launch<1>, words),
+                words.size() * sizeof(kernel::Word));
   }
 
+  bool flexible;
+  kernel::Word order = 0;
+  kernel::Word bad_index = 0;
   kernel::Job job{};
   std::vector<kernel::Word> words;
 };
 
+kernel::Job read_order(HostWarp& warp, const Argument& argument) {
+  if (argument.order == 0) return argument.job;
+  const auto word = [&](unsigned index) {
+    return warp.load<kernel::Word>(argument.order + index * sizeof(kernel::Word));
+  };
+  return kernel::as_ordered(argument.job, {word(0), word(1), word(2)});
+}
+
 // Warps have no order on a GPU. Running them last to first exposes a launch that counts on the obvious one.
-void run_grid(const Gpu& gpu, const Argument& argument, kernel::Word warps) {
+void run_grid(const Gpu& gpu, const Argument& argument, kernel::Word blocks, kernel::Word warps_a_block) {
   HostWarp warp(gpu);
+  const kernel::Word warps = blocks * warps_a_block;
+  kernel::Job job{};
   for (kernel::Word index = warps; index-- > 0;) {
+    if ((index + 1) % warps_a_block == 0) job = read_order(warp, argument);  // Each block does.
     kernel::Pieces pieces;
     std::memset(&pieces, 0xa5, sizeof(pieces));  // Shared memory starts as garbage.
-    kernel::copy_tiles(warp, pieces, argument.job, argument.words.data(), index, warps);
+    if (argument.flexible) {
+      kernel::copy_tiles<true>(warp, pieces, job, argument.words.data(), index, warps, argument.bad_index);
+    } else {
+      kernel::copy_tiles(warp, pieces, job, argument.words.data(), index, warps);
+    }
   }
 }
 
@@ -77,10 +106,10 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule handle, const char* 
   return call(__func__, Needs::context, [&] {
     require(function != nullptr && name != nullptr);
     Gpu* gpu = machine().modules[handle].gpu;
-    const std::size_t words = words_of_kernel(name);
+    const Function found = find_kernel(gpu, name);
     if (!machine().modules[handle].loaded.contains(name)) {
       gpu->synchronise_implicitly("loading a kernel");
-      machine().modules[handle].loaded.emplace(name, machine().functions.add({gpu, words}));
+      machine().modules[handle].loaded.emplace(name, machine().functions.add(found));
     }
     *function = machine().modules[handle].loaded.at(name);
   });
@@ -111,11 +140,10 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned blocks, unsigned grid_y, uns
     ++counters.kernel_launches;
     counters.last_grid_blocks = blocks;
     counters.last_block_threads = threads;
-    stream->enqueue([gpu = function.gpu, argument = Argument(parameters[0], function.words),
-                     warps = kernel::Word{blocks} * (threads / kernel::warp_lanes),
+    stream->enqueue([gpu = function.gpu, argument = Argument(parameters[0], function), blocks, threads,
                      injected = machine().injected_failure("kernel")] {
       require(injected == CUDA_SUCCESS, injected);
-      run_grid(*gpu, argument, warps);
+      run_grid(*gpu, argument, blocks, threads / kernel::warp_lanes);
     });
   });
 }

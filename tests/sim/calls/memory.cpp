@@ -25,6 +25,12 @@ void* allocate_pinned(std::size_t size) {
   return machine().memory.add({span, storage->data(), storage}, Origin::pinned, current_gpu().ordinal).data;
 }
 
+std::shared_ptr<Stream> uncaptured_stream(CUstream handle) {
+  auto stream = machine().stream(handle);
+  require(Capture::of(*stream) == nullptr, CUDA_ERROR_NOT_SUPPORTED);  // Graphs here own no memory.
+  return stream;
+}
+
 const Range& range_starting_at(Address start, std::initializer_list<Origin> origins,
                                CUresult refusal = CUDA_ERROR_INVALID_VALUE) {
   const Range* range = machine().memory.find(start);
@@ -86,6 +92,12 @@ void describe(const Range* range, Address address, CUpointer_attribute attribute
       return write(known.start);
     case CU_POINTER_ATTRIBUTE_MAPPING_SIZE:
       return write(known.size);
+    case CU_POINTER_ATTRIBUTE_MEMORY_BLOCK_ID:
+      return write(known.storage ? known.storage->id() : known.buffer_id);
+    case CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES:  // Its width is not documented, so this is the widest.
+      return write(std::uint64_t{known.physical ? known.physical->handle_types : 0});
+    case CU_POINTER_ATTRIBUTE_MAPPED:
+      return write(1U);
     default:
       throw Failure{CUDA_ERROR_NOT_SUPPORTED};
   }
@@ -118,14 +130,14 @@ CUresult cuMemFree_v2(CUdeviceptr address) {
 CUresult cuMemAllocAsync(CUdeviceptr* address, std::size_t size, CUstream stream) {
   return call(__func__, Needs::context, [&] {
     require(address != nullptr);
-    *address = allocate(size, Origin::pooled, machine().stream(stream)->gpu());
+    *address = allocate(size, Origin::pooled, uncaptured_stream(stream)->gpu());
   });
 }
 
 CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
   return call(__func__, Needs::context, [&] {
     const auto id = range_starting_at(address, {Origin::allocated, Origin::pooled}).buffer_id;
-    machine().stream(stream)->enqueue([address, id] {
+    uncaptured_stream(stream)->enqueue([address, id] {
       const std::scoped_lock locked(machine().lock);
       const Range* range = machine().memory.find(address);
       if (range == nullptr || range->buffer_id != id) fault_at(address, 0, "the memory was freed twice");

@@ -1,6 +1,4 @@
-// Streams, events, and work that only signals.
-
-#include <atomic>
+// Streams, events, and host functions.
 
 #include "machine.hpp"
 
@@ -21,7 +19,25 @@ void create_stream(CUstream* handle, unsigned flags) {
 Markers record_of(CUevent handle) {
   const Event& event = machine().events[handle];
   event.gpu->require_healthy();
+  if (event.capture) event.capture->refuse("a query of one of its events", CUDA_ERROR_CAPTURED_EVENT);
   return event.recorded;
+}
+
+Markers outstanding_on(CUstream handle) {
+  const auto stream = machine().stream(handle);
+  Capture::check_synchronisation(*stream);
+  return stream->outstanding();
+}
+
+void wait_for_captured(const Stream& stream, const Event& event) {
+  require(event.capture->status() != CU_STREAM_CAPTURE_STATUS_NONE);
+  if (stream.kind() == Stream::Kind::legacy) {
+    event.capture->refuse("the legacy stream's wait for it", CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
+  }
+  if (const auto own = Capture::of(stream); own && own != event.capture) {
+    own->refuse("a wait for another capture", CUDA_ERROR_STREAM_CAPTURE_MERGE);
+  }
+  event.capture->join(stream, event.nodes);
 }
 
 }  // namespace
@@ -45,58 +61,42 @@ CUresult cuStreamCreateWithPriority(CUstream* stream, unsigned flags, int /*prio
 
 CUresult cuStreamDestroy_v2(CUstream stream) {
   return call(__func__, Needs::init, [&] {
+    if (const auto capture = Capture::of(*machine().streams[stream]))
+      capture->invalidate("the end of a stream");
     machine().streams[stream]->close();
     machine().streams.erase(stream);
   });
 }
 
 CUresult cuStreamQuery(CUstream stream) {
-  return call(__func__, Needs::init,
-              [&] { require(reached(machine().stream(stream)->outstanding()), CUDA_ERROR_NOT_READY); });
+  return call(__func__, Needs::init, [&] { require(reached(outstanding_on(stream)), CUDA_ERROR_NOT_READY); });
 }
 
 CUresult cuStreamSynchronize(CUstream stream) {
-  return call(__func__, Needs::init, [&] { wait_for(machine().stream(stream)->outstanding()); });
+  return call(__func__, Needs::init, [&] { wait_for(outstanding_on(stream)); });
 }
 
-CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
-  return call(__func__, Needs::init, [&] {
-    machine().stream(stream);
-    pointee(status) = CU_STREAM_CAPTURE_STATUS_NONE;  // There is no call that begins a capture.
-  });
+CUresult cuStreamGetCtx(CUstream stream, CUcontext* context) {
+  return call(__func__, Needs::init, [&] { pointee(context) = context_of(machine().stream(stream)->gpu()); });
 }
 
-CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
+CUresult cuStreamWaitEvent(CUstream handle, CUevent event, unsigned flags) {
   return call(__func__, Needs::context, [&] {
     require(flags == CU_EVENT_WAIT_DEFAULT);
-    machine().stream(stream)->enqueue({}, record_of(event));
-  });
-}
-
-CUresult cuStreamWriteValue64_v2(CUstream handle, CUdeviceptr address, cuuint64_t value, unsigned flags) {
-  return call(__func__, Needs::context, [&] {
-    require(flags <= CU_STREAM_WRITE_VALUE_NO_MEMORY_BARRIER && address % sizeof(value) == 0);
-    require(!machine().memory.covering({address, sizeof(value)}).empty());
     const auto stream = machine().stream(handle);
-    stream->enqueue([&gpu = stream->gpu(), address, value] {
-      const Window window = gpu.translate(address, sizeof(value), Access::write);
-      std::atomic_ref(*reinterpret_cast<cuuint64_t*>(window.at(address)))
-          .store(value, std::memory_order_release);
-    });
+    if (machine().events[event].capture) return wait_for_captured(*stream, machine().events[event]);
+    if (const auto capture = Capture::of(*stream)) {
+      capture->refuse("a wait for an event from outside it", CUDA_ERROR_STREAM_CAPTURE_ISOLATION);
+    }
+    stream->enqueue(Operation{}, record_of(event));
   });
 }
 
-CUresult cuLaunchHostFunc(CUstream handle, CUhostFn function, void* argument) {
+CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void* argument) {
   return call(__func__, Needs::context, [&] {
     require(function != nullptr);
-    const auto stream = machine().stream(handle);
-    stream->enqueue([&gpu = stream->gpu(), function, argument] {
-      // The real driver may run the host functions of all streams on one thread.
-      const std::scoped_lock turn(gpu.host_function_turn);
-      this_thread().in_host_function = true;
-      function(argument);
-      this_thread().in_host_function = false;
-    });
+    ++machine().counters.host_functions;
+    machine().stream(stream)->enqueue([function, argument] { run_host_function(function, argument); });
   });
 }
 
@@ -116,8 +116,10 @@ CUresult cuEventRecord(CUevent event, CUstream handle) {
   return call(__func__, Needs::context, [&] {
     const auto stream = machine().stream(handle);
     require(machine().events[event].gpu == &stream->gpu(), CUDA_ERROR_INVALID_HANDLE);
-    const Marker marker = stream->enqueue({});
-    machine().events[event].recorded = {marker};
+    const auto capture = Capture::of(*stream);
+    // The right side comes first, and may give up the lock.
+    machine().events[event] = capture ? Event{&stream->gpu(), {}, capture, capture->frontier(*stream)}
+                                      : Event{&stream->gpu(), {stream->enqueue(Operation{})}};
   });
 }
 

@@ -1,4 +1,4 @@
-// cuMem: physical memory, addresses and access as separate steps, shared by descriptor.
+// cuMem: physical memory, addresses and access as separate steps, shared by descriptor or fabric handle.
 
 #include <fcntl.h>
 
@@ -6,6 +6,7 @@
 #include <bit>
 #include <span>
 
+#include "export.hpp"
 #include "machine.hpp"
 
 using namespace peerlane::sim;
@@ -27,8 +28,26 @@ int gpu_for(const CUmemAllocationProp* properties) {
   return gpu_at(properties->location);
 }
 
-void require_descriptor(CUmemAllocationHandleType type) {
-  require(type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, CUDA_ERROR_NOT_SUPPORTED);
+constexpr unsigned by_descriptor = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+constexpr unsigned by_fabric = CU_MEM_HANDLE_TYPE_FABRIC;
+
+void require_available(unsigned handle_types) {
+  require((handle_types & ~(by_descriptor | by_fabric)) == 0, CUDA_ERROR_NOT_SUPPORTED);
+  require((handle_types & by_fabric) == 0 || machine().has_fabric, CUDA_ERROR_NOT_PERMITTED);
+}
+
+CUmemGenericAllocationHandle add_physical(std::shared_ptr<Storage> storage, unsigned handle_types) {
+  const auto physical = std::make_shared<Physical>(Physical{std::move(storage), handle_types});
+  return physical->handle = machine().physicals.add(physical);
+}
+
+// A descriptor comes by value, and stays the caller's to close.
+std::shared_ptr<Storage> import_storage(void* shareable, unsigned type) {
+  require_available(type);
+  if (type == by_fabric) return Export::read(shareable, Export::Kind::fabric).open();
+  const auto fd = reinterpret_cast<std::intptr_t>(shareable);
+  require(type == by_descriptor && fd == static_cast<int>(fd));
+  return Storage::imported(static_cast<int>(fd));
 }
 
 /// The mappings that make up `span` exactly.
@@ -56,14 +75,37 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle* handle, std::size_t size,
   return call(__func__, Needs::init, [&] {
     const int gpu = gpu_for(properties);
     require(handle != nullptr && is_granular(size) && flags == 0);
-    const bool exportable = properties->requestedHandleTypes != CU_MEM_HANDLE_TYPE_NONE;
-    if (exportable) require_descriptor(properties->requestedHandleTypes);
-    *handle = machine().physicals.add({Storage::on_gpu(gpu, size), exportable});
+    require_available(properties->requestedHandleTypes);
+    *handle = add_physical(Storage::on_gpu(gpu, size), properties->requestedHandleTypes);
   });
 }
 
 CUresult cuMemRelease(CUmemGenericAllocationHandle handle) {
-  return call(__func__, Needs::init, [&] { machine().physicals.erase(handle); });
+  return call(__func__, Needs::init, [&] {
+    if (--machine().physicals[handle]->references == 0) machine().physicals.erase(handle);
+  });
+}
+
+// Gives the very handle that was mapped, even if that has been released since.
+CUresult cuMemRetainAllocationHandle(CUmemGenericAllocationHandle* handle, void* address) {
+  return call(__func__, Needs::init, [&] {
+    const Range* range = machine().memory.find(reinterpret_cast<Address>(address));
+    require(range != nullptr && range->physical != nullptr);
+    pointee(handle) = range->physical->handle;
+    if (range->physical->references++ == 0) machine().physicals.restore(*handle, range->physical);
+  });
+}
+
+CUresult cuMemGetAllocationPropertiesFromHandle(CUmemAllocationProp* properties,
+                                                CUmemGenericAllocationHandle handle) {
+  return call(__func__, Needs::init, [&] {
+    const Physical& physical = *machine().physicals[handle];
+    pointee(properties) = {};
+    properties->type = CU_MEM_ALLOCATION_TYPE_PINNED;
+    properties->requestedHandleTypes = static_cast<CUmemAllocationHandleType>(physical.handle_types);
+    properties->location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+    properties->location.id = physical.storage->gpu();
+  });
 }
 
 CUresult cuMemAddressReserve(CUdeviceptr* address, std::size_t size, std::size_t alignment,
@@ -85,11 +127,13 @@ CUresult cuMemAddressFree(CUdeviceptr address, std::size_t size) {
 CUresult cuMemMap(CUdeviceptr address, std::size_t size, std::size_t offset,
                   CUmemGenericAllocationHandle handle, unsigned long long flags) {
   return call(__func__, Needs::init, [&] {
-    const auto& storage = machine().physicals[handle].storage;
+    const auto& physical = machine().physicals[handle];
+    const auto& storage = physical->storage;
     require(is_granular(address) && is_granular(size) && flags == 0);
     require(offset == 0 && size == storage->size(), CUDA_ERROR_NOT_SUPPORTED);
     require(machine().memory.reservation(address).contains(address, size));
-    machine().memory.add({{address, size}, storage->data(), storage}, Origin::mapped, storage->gpu());
+    const Window window{{address, size}, storage->data(), storage};
+    machine().memory.add(window, Origin::mapped, storage->gpu()).physical = physical;
   });
 }
 
@@ -114,23 +158,21 @@ CUresult cuMemSetAccess(CUdeviceptr address, std::size_t size, const CUmemAccess
 CUresult cuMemExportToShareableHandle(void* shareable, CUmemGenericAllocationHandle handle,
                                       CUmemAllocationHandleType type, unsigned long long flags) {
   return call(__func__, Needs::init, [&] {
-    const Physical& physical = machine().physicals[handle];
-    require_descriptor(type);
-    require(shareable != nullptr && physical.exportable && flags == 0);
+    const Physical& physical = *machine().physicals[handle];
+    require(shareable != nullptr && flags == 0);
+    require(std::has_single_bit<unsigned>(type) && (physical.handle_types & type) != 0);
+    if (type == by_fabric) return Export::write(shareable, Export::Kind::fabric, *physical.storage);
     const int fd = fcntl(physical.storage->fd(), F_DUPFD_CLOEXEC, 0);
     require(fd >= 0, CUDA_ERROR_OPERATING_SYSTEM);
     *static_cast<int*>(shareable) = fd;
   });
 }
 
-// The descriptor comes by value, and stays the caller's to close.
 CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle* handle, void* shareable,
                                         CUmemAllocationHandleType type) {
   return call(__func__, Needs::init, [&] {
-    require_descriptor(type);
-    const auto fd = reinterpret_cast<std::intptr_t>(shareable);
-    require(handle != nullptr && fd == static_cast<int>(fd));
-    *handle = machine().physicals.add({Storage::imported(static_cast<int>(fd)), false});
+    require(handle != nullptr);
+    *handle = add_physical(import_storage(shareable, type), 0);
   });
 }
 
