@@ -1,68 +1,16 @@
 #include "support/gpu.hpp"
 
-#include <dlfcn.h>
-
 #include <chrono>
 #include <condition_variable>
 #include <cstdlib>
 #include <mutex>
-#include <stdexcept>
 #include <string_view>
 
 #include "peerlane/device.hpp"
+#include "support/gpu_calls.hpp"
 
 namespace peerlane::test::gpu {
 namespace {
-
-void* symbol(const char* name) {
-  static void* const driver = dlopen("libcuda.so.1", RTLD_NOW);
-  return driver != nullptr ? dlsym(driver, name) : nullptr;
-}
-
-/// Arguments must have the widths of the driver's parameters. A device address is as wide as a pointer.
-template <class... Args>
-int try_call(const char* name, Args... args) {
-  auto* function = reinterpret_cast<int (*)(Args...)>(symbol(name));
-  if (function == nullptr) throw std::runtime_error(std::string("the CUDA driver lacks ") + name);
-  return function(args...);
-}
-
-template <class... Args>
-void call(const char* name, Args... args) {
-  if (const int result = try_call(name, args...); result != 0) {
-    throw std::runtime_error(std::string(name) + " failed with CUDA error " + std::to_string(result));
-  }
-}
-
-void* primary_context() {
-  static void* const context = [] {
-    int device = 0;
-    void* retained = nullptr;
-    call("cuInit", 0U);
-    call("cuDeviceGet", &device, 0);
-    call("cuDevicePrimaryCtxRetain", &retained, device);
-    return retained;
-  }();
-  return context;
-}
-
-template <class... Args>
-void call_in_context(const char* name, Args... args) {
-  struct Current {
-    Current() { call("cuCtxPushCurrent_v2", primary_context()); }
-    ~Current() { try_call("cuCtxPopCurrent_v2", &popped); }
-    void* popped = nullptr;
-  } current;
-  call(name, args...);
-}
-
-/// Owns what the driver's function `create` makes.
-template <class... Args>
-std::shared_ptr<void> owned(const char* create, const char* destroy, Args... args) {
-  void* handle = nullptr;
-  call_in_context(create, &handle, args...);
-  return {handle, [destroy](void* made) { call_in_context(destroy, made); }};
-}
 
 void* side_stream() {
   // Never destroyed, since the driver may shut down before static objects do.
