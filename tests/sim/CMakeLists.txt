@@ -35,7 +35,7 @@ set_target_properties(peerlane_sim_cuda PROPERTIES
 # Unoptimised, the kernel's body is too slow for tests that move tens of MiB.
 set_source_files_properties(calls/kernels.cpp PROPERTIES COMPILE_OPTIONS -O2)
 
-add_executable(peerlane_sim_test declarations_test.cpp driver_test.cpp)
+add_executable(peerlane_sim_test declarations_test.cpp driver_test.cpp graphs_test.cpp waits_test.cpp)
 target_link_libraries(peerlane_sim_test PRIVATE peerlane_sim_cuda GTest::gtest_main ${CMAKE_DL_LIBS})
 # An RPATH, unlike a RUNPATH, wins over an LD_LIBRARY_PATH that leads to the real driver.
 target_link_options(peerlane_sim_test PRIVATE LINKER:--disable-new-dtags)

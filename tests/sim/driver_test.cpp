@@ -328,6 +328,41 @@ TEST_F(Driver, DescriptorKeepsMemoryAlive) {
   EXPECT_EQ(download(map(handle), granule), Bytes(granule, 3));
 }
 
+TEST_F(Driver, MappingsOfOneHandleShareOnlyTheirBlock) {
+  const auto handle = create(CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
+  const CUdeviceptr first = map(handle);
+  const CUdeviceptr second = map(handle);
+  EXPECT_OK(cuMemRelease(handle));
+  const auto of = attribute<std::uint64_t>;
+  EXPECT_EQ(of(CU_POINTER_ATTRIBUTE_MEMORY_BLOCK_ID, first),
+            of(CU_POINTER_ATTRIBUTE_MEMORY_BLOCK_ID, second));
+  EXPECT_NE(of(CU_POINTER_ATTRIBUTE_BUFFER_ID, first), of(CU_POINTER_ATTRIBUTE_BUFFER_ID, second));
+  EXPECT_EQ(of(CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES, first), CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
+
+  CUmemGenericAllocationHandle retained = 0;
+  EXPECT_OK(cuMemRetainAllocationHandle(&retained, reinterpret_cast<void*>(second + 5)));
+  EXPECT_EQ(retained, handle);
+  EXPECT_OK(cuMemRelease(handle));
+  EXPECT_EQ(cuMemRelease(handle), CUDA_ERROR_INVALID_VALUE);
+  EXPECT_EQ(cuMemRetainAllocationHandle(&retained, reinterpret_cast<void*>(allocate(1))),
+            CUDA_ERROR_INVALID_VALUE);
+}
+
+TEST_F(Driver, FabricHandlesWorkOnlyWhereEnabled) {
+  set_fabric(true);
+  auto handle = create(CU_MEM_HANDLE_TYPE_FABRIC);
+  EXPECT_OK(cuMemsetD8(map(handle), 3, granule));
+  CUmemFabricHandle exported{};
+  EXPECT_EQ(cuMemExportToShareableHandle(&exported, handle, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0),
+            CUDA_ERROR_INVALID_VALUE);
+  EXPECT_OK(cuMemExportToShareableHandle(&exported, handle, CU_MEM_HANDLE_TYPE_FABRIC, 0));
+  EXPECT_OK(cuMemImportFromShareableHandle(&handle, &exported, CU_MEM_HANDLE_TYPE_FABRIC));
+  EXPECT_EQ(download(map(handle), granule), Bytes(granule, 3));
+  set_fabric(false);
+  EXPECT_EQ(cuMemImportFromShareableHandle(&handle, &exported, CU_MEM_HANDLE_TYPE_FABRIC),
+            CUDA_ERROR_NOT_PERMITTED);
+}
+
 TEST_F(Driver, InjectsFailuresUntilTheyAreEnded) {
   const auto injected = counters().injected_failures;
   fail("cuStreamQuery,cuCtxSynchronize:801");

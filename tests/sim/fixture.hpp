@@ -2,16 +2,18 @@
 
 // What the simulated driver's own tests share. They use it as any CUDA program would.
 
-#include <cuda.h>
 #include <gtest/gtest.h>
 
 #include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <cstdlib>
 #include <functional>
 #include <random>
+#include <thread>
 #include <vector>
 
+#include "api.hpp"
 #include "copier/kernel_body.hpp"
 #include "hooks.hpp"
 
@@ -26,6 +28,8 @@ namespace peerlane::sim {
 using Bytes = std::vector<unsigned char>;
 
 constexpr std::size_t granule = std::size_t{2} << 20;
+/// How long something that must not happen is given the chance to.
+constexpr std::chrono::milliseconds moment{30};
 
 [[noreturn]] inline void run_and_exit(const std::function<void()>& body) {
   body();
