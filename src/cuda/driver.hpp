@@ -73,6 +73,7 @@ struct AccessDescription {
   X(cuCtxPushCurrent_v2, ContextHandle)                                                                   \
   X(cuCtxPopCurrent_v2, ContextHandle*)                                                                   \
   X(cuThreadExchangeStreamCaptureMode, int*)                                                              \
+  X(cuPointerGetAttribute, void*, PointerAttribute, Address)                                              \
   X(cuPointerGetAttributes, unsigned, const PointerAttribute*, void**, Address)                           \
   X(cuMemGetInfo_v2, std::size_t*, std::size_t*)                                                          \
   X(cuMemAlloc_v2, Address*, std::size_t)                                                                 \

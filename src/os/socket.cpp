@@ -70,7 +70,8 @@ msghdr message_of(std::span<const iovec> buffers) {
 
 std::size_t bytes_moved(ssize_t result) {
   if (result >= 0) return result;
-  if (errno == EAGAIN || errno == EINTR) return 0;
+  // The last means that too many descriptors are on their way, which passes as they are received.
+  if (errno == EAGAIN || errno == EINTR || errno == ETOOMANYREFS) return 0;
   if (errno == EFAULT) throw Error("registered memory is not mapped; it must outlive its region");
   throw PeerLost("the connection broke: " + describe_errno(errno));
 }
