@@ -107,6 +107,7 @@ PointerFacts inspect(Address address) {
   }
   facts.is_gpu = type == device_memory || managed != 0;
   facts.is_pinned = !facts.is_gpu && type == host_memory && on_device == address;
+  facts.is_managed = managed != 0;
   facts.has_legacy_handle = legacy != 0;
   return facts;
 }

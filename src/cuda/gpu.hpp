@@ -47,6 +47,7 @@ void release_on(int gpu, Release&& release) noexcept {
 struct PointerFacts {
   bool is_gpu = false;
   bool is_pinned = false;  ///< And a GPU reaches it at the same address.
+  bool is_managed = false;
   bool has_legacy_handle = false;
   int gpu = 0;
   std::uint64_t buffer_id = 0;  ///< Never repeats in a process, though addresses do.

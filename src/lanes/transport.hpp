@@ -20,7 +20,8 @@ class Transport {
   Transport& operator=(const Transport&) = delete;
   virtual ~Transport() = default;
 
-  /// Map, the owner's half: offers the allocation that holds a range, or throws `Error` with the cause.
+  /// Map, the owner's half: offers the allocations that hold a range. Throws `Unsupported` if such memory is
+  /// never mapped, and otherwise `Error` with the cause.
   virtual wire::Offer offer(memory::Address address, std::uint64_t size, Device device) const;
   /// Map, the peer's half. `gpu` is this process's number for the GPU that the memory is on, if it is on one.
   virtual std::shared_ptr<memory::Block> map(const wire::Offer& offer, int gpu) const;

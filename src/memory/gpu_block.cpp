@@ -16,8 +16,6 @@ namespace {
 using cuda::check;
 using cuda::driver;
 
-constexpr int posix_descriptor = 1;
-
 /// GPU memory, with the steps that undo its making. They run in reverse, so a half-made block is undone too.
 class GpuBlock final : public Block {
  public:
@@ -45,20 +43,29 @@ class GpuBlock final : public Block {
     undo_.emplace_back([this] { driver().cuIpcCloseMemHandle(address_); });
   }
 
-  /// Takes over `handle`.
-  void map(cuda::AllocationHandle handle, std::uint64_t size) {
-    undo_.emplace_back([handle] { driver().cuMemRelease(handle); });
-    check(driver().cuMemAddressReserve(&address_, size, 0, 0, 0), "reserving GPU addresses");
+  void reserve(std::uint64_t size, const char* doing) {
+    check(driver().cuMemAddressReserve(&address_, size, 0, 0, 0), doing);
     undo_.emplace_back([this, size] { driver().cuMemAddressFree(address_, size); });
-    check(driver().cuMemMap(address_, size, 0, handle, 0), "mapping GPU memory");
-    undo_.emplace_back([this, size] { driver().cuMemUnmap(address_, size); });
+  }
+
+  /// Takes over `handle`, and maps it after what is mapped already.
+  void append(cuda::AllocationHandle handle, std::uint64_t size) {
+    undo_.emplace_back([handle] { driver().cuMemRelease(handle); });
+    const Address at = address_ + mapped_;
+    check(driver().cuMemMap(at, size, 0, handle, 0), "mapping GPU memory");
+    undo_.emplace_back([at, size] { driver().cuMemUnmap(at, size); });
+    mapped_ += size;
+  }
+
+  void grant_access() {
     const cuda::AccessDescription access{{.id = gpu_}};
-    check(driver().cuMemSetAccess(address_, size, &access, 1), "granting access to GPU memory");
+    check(driver().cuMemSetAccess(address_, mapped_, &access, 1), "granting access to GPU memory");
   }
 
  private:
   int gpu_;
   Address address_ = 0;
+  std::uint64_t mapped_ = 0;
   std::vector<os::Task> undo_;
 };
 
@@ -70,6 +77,18 @@ std::shared_ptr<Block> make_block(int gpu, Make&& make) {
     make(*block);
     return block;
   });
+}
+
+cuda::AllocationHandle import_chunk(const ChunkHandle& chunk) {
+  // A descriptor is passed by value, and a fabric handle by its address.
+  std::string fabric = chunk.fabric;
+  void* shareable =
+      chunk.fd ? reinterpret_cast<void*>(static_cast<std::intptr_t>(chunk.fd->get())) : fabric.data();
+  cuda::AllocationHandle handle = 0;
+  check(driver().cuMemImportFromShareableHandle(&handle, shareable,
+                                                chunk.fd ? handle_type::descriptor : handle_type::fabric),
+        "importing GPU memory");
+  return handle;
 }
 
 }  // namespace
@@ -84,13 +103,16 @@ Allocation allocate_on_gpu(std::uint64_t size, int gpu, Fill fill) {
   allocation.size = (std::max<std::uint64_t>(size, 1) + granule - 1) / granule * granule;
   cuda::AllocationHandle handle = 0;
   allocation.block = make_block(gpu, [&](GpuBlock& block) {
-    check(driver().cuMemCreate(&handle, allocation.size, &properties, 0),
-          fmt::format("allocating {} bytes on cuda:{}", allocation.size, gpu).c_str());
-    block.map(handle, allocation.size);
+    const std::string doing = fmt::format("allocating {} bytes on cuda:{}", allocation.size, gpu);
+    block.reserve(allocation.size, doing.c_str());
+    check(driver().cuMemCreate(&handle, allocation.size, &properties, 0), doing.c_str());
+    block.append(handle, allocation.size);
+    block.grant_access();
   });
 
   int fd = -1;
-  check(driver().cuMemExportToShareableHandle(&fd, handle, posix_descriptor, 0), "exporting GPU memory");
+  check(driver().cuMemExportToShareableHandle(&fd, handle, handle_type::descriptor, 0),
+        "exporting GPU memory");
   allocation.fd = os::share(os::Fd(fd));
   ::fcntl(fd, F_SETFD, FD_CLOEXEC);
   if (fill == Fill::none) return allocation;
@@ -103,13 +125,21 @@ Allocation allocate_on_gpu(std::uint64_t size, int gpu, Fill fill) {
 }
 
 std::shared_ptr<Block> map_on_gpu(const os::SharedFd& fd, std::uint64_t size, int gpu) {
-  if (!fd) throw Error("the descriptor of the peer's GPU memory did not arrive (raise `ulimit -n`)");
+  const ChunkHandle whole{size, fd};
+  return map_on_gpu({&whole, 1}, gpu);
+}
+
+std::shared_ptr<Block> map_on_gpu(std::span<const ChunkHandle> chunks, int gpu) {
+  std::uint64_t size = 0;
+  for (const ChunkHandle& chunk : chunks) {
+    if (!chunk.fd && chunk.fabric.size() != fabric_handle_bytes)
+      throw Error("the descriptor of the peer's GPU memory did not arrive (raise `ulimit -n`)");
+    size += chunk.size;
+  }
   return make_block(gpu, [&](GpuBlock& block) {
-    cuda::AllocationHandle handle = 0;
-    void* by_value = reinterpret_cast<void*>(static_cast<std::intptr_t>(fd->get()));
-    check(driver().cuMemImportFromShareableHandle(&handle, by_value, posix_descriptor),
-          "importing GPU memory");
-    block.map(handle, size);
+    block.reserve(size, "reserving GPU addresses");
+    for (const ChunkHandle& chunk : chunks) block.append(import_chunk(chunk), chunk.size);
+    block.grant_access();
   });
 }
 

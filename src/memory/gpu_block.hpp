@@ -2,13 +2,24 @@
 
 #include "cuda/driver.hpp"
 #include "memory/block.hpp"
+#include "memory/chunks.hpp"
 
 namespace peerlane::memory {
+
+/// The driver's numbers for the ways to share cuMem memory.
+namespace handle_type {
+constexpr int descriptor = 1;
+constexpr int fabric = 8;
+}  // namespace handle_type
+
+constexpr std::size_t fabric_handle_bytes = 64;
 
 Allocation allocate_on_gpu(std::uint64_t size, int gpu, Fill fill);
 
 /// Maps a peer's cuMem allocation.
 std::shared_ptr<Block> map_on_gpu(const os::SharedFd& fd, std::uint64_t size, int gpu);
+/// Maps a peer's chunks end to end.
+std::shared_ptr<Block> map_on_gpu(std::span<const ChunkHandle> chunks, int gpu);
 
 /// The handle of a whole `cudaMalloc` allocation, and a peer's mapping of it.
 cuda::IpcHandle export_legacy(Address start, int gpu);

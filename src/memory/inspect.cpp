@@ -5,8 +5,6 @@
 #include <algorithm>
 #include <stdexcept>
 
-#include "cuda/gpu.hpp"
-
 namespace peerlane::memory {
 
 Whereabouts::Whereabouts(const layout::Segments& segments, std::optional<Device> claimed)
@@ -22,22 +20,33 @@ Whereabouts::Whereabouts(const layout::Segments& segments, std::optional<Device>
       throw std::invalid_argument(
           fmt::format("memory that should be on {} is on {}", to_string(device_), to_string(found)));
     }
-    if (!facts.is_gpu) continue;
-    // A cuMem range may span several allocations, so past the first one only its end can be checked.
-    const Address end = address + segments.sizes[i];
-    if (facts.has_legacy_handle ? end > facts.start + facts.size : !cuda::inspect(end - 1).is_gpu) {
-      throw std::invalid_argument(
-          fmt::format("{} bytes of GPU memory reach past the end of their allocation", segments.sizes[i]));
-    }
-    if (identities_.empty() || identities_.back().buffer_id != facts.buffer_id) {
-      identities_.push_back({address, facts.buffer_id});
-    }
+    if (facts.is_gpu) add_chunks(address, segments.sizes[i], facts);
+  }
+}
+
+void Whereabouts::add_chunks(Address address, std::uint64_t size, const cuda::PointerFacts& facts) {
+  std::optional<std::vector<Chunk>> chunks;
+  if (!facts.has_legacy_handle) {
+    const cuda::OnGpu on_gpu(device_.index());
+    chunks = chunks_under(address, size, device_.index());
+  } else if (address + size <= facts.start + facts.size) {
+    chunks = std::vector{Chunk{facts.start, facts.size, facts.buffer_id, 0, address}};
+  }
+  if (!chunks) {
+    throw std::invalid_argument(
+        fmt::format("{} bytes of GPU memory reach past the end of their allocation", size));
+  }
+  for (const Chunk& chunk : *chunks) {
+    if (chunks_.empty() || chunks_.back().identity() != chunk.identity()) chunks_.push_back(chunk);
   }
 }
 
 bool Whereabouts::unchanged() const {
-  return std::ranges::all_of(
-      identities_, [](const Identity& was) { return cuda::buffer_id(was.address) == was.buffer_id; });
+  std::optional<cuda::OnGpu> on_gpu;
+  return std::ranges::all_of(chunks_, [&](const Chunk& chunk) {
+    if (chunk.block_id != 0 && !on_gpu) on_gpu.emplace(device_.index());
+    return chunk.is_still_there();
+  });
 }
 
 bool all_pinned(std::span<const Address> addresses, std::span<const std::uint64_t> sizes, int gpu) {

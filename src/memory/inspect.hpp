@@ -4,8 +4,9 @@
 
 #include <span>
 
+#include "cuda/gpu.hpp"
 #include "layout/segments.hpp"
-#include "memory/block.hpp"
+#include "memory/chunks.hpp"
 
 namespace peerlane::memory {
 
@@ -18,17 +19,14 @@ class Whereabouts {
 
   Device device() const { return device_; }
 
-  /// False if GPU memory has been freed since, even if new memory has the same address.
+  /// False if any chunk of GPU memory has been freed since, even if new memory has the same address.
   bool unchanged() const;
 
  private:
-  struct Identity {
-    Address address;
-    std::uint64_t buffer_id;
-  };
+  void add_chunks(Address address, std::uint64_t size, const cuda::PointerFacts& facts);
 
   Device device_;
-  std::vector<Identity> identities_;
+  std::vector<Chunk> chunks_;
 };
 
 /// True if `gpu` reaches all these host ranges directly. Pins those that came from `allocate`.

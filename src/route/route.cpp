@@ -19,7 +19,8 @@ struct Candidate {
 /// Fastest first.
 constexpr auto candidates = std::to_array<Candidate>({
     {Lane::local, Way::mapped, "local"},
-    {Lane::cuda_ipc, Way::mapped, "cuda_ipc"},
+    {Lane::cuda_ipc, Way::mapped, "cuda_ipc by mapping"},
+    {Lane::cuda_ipc, Way::served, "cuda_ipc by relay"},
     {Lane::shm, Way::mapped, "shm by mapping"},
     {Lane::shm, Way::accessed, "shm by process_vm_readv"},
     {Lane::shm, Way::served, "shm by ring"},
@@ -37,15 +38,17 @@ struct Objection {
 
 using Verdict = std::optional<Objection>;
 
+Verdict against_cuda_ipc(const Facts& facts) {
+  if (facts.far != Residence::gpu) return {{"the far memory is not on a GPU"}};
+  if (facts.distance == Distance::same_process) return {{"the far memory is in this process"}};
+  if (facts.two_gpus) return {{no_peer_access, true}};
+  return std::nullopt;
+}
+
 Verdict against_mapping(const Facts& facts, Lane lane) {
-  const bool on_gpu = facts.far == Residence::gpu;
   if (lane == Lane::local && facts.distance != Distance::same_process)
     return {{"the far memory is in another process"}};
-  if (lane == Lane::cuda_ipc && !on_gpu) return {{"the far memory is not on a GPU"}};
-  if (lane == Lane::cuda_ipc && facts.distance == Distance::same_process)
-    return {{"the far memory is in this process"}};
-  if (lane == Lane::shm && on_gpu) return {{"the far memory is on a GPU"}};
-  if (lane == Lane::cuda_ipc && facts.two_gpus) return {{no_peer_access, true}};
+  if (lane == Lane::shm && facts.far == Residence::gpu) return {{"the far memory is on a GPU"}};
   if (!facts.mapping.cause.empty()) return {{facts.mapping.cause, facts.mapping.unexpected}};
   return std::nullopt;
 }
@@ -65,6 +68,11 @@ Verdict against(const Facts& facts, const Candidate& candidate) {
   if (!facts.peer_lanes.has(candidate.lane)) return {{"it is not among the peer's lanes"}};
   if (candidate.lane != Lane::tcp && facts.distance == Distance::network) {
     return {{"the peer is on another machine, or in another network namespace"}};
+  }
+  if (candidate.lane == Lane::cuda_ipc) {
+    if (const Verdict objection = against_cuda_ipc(facts)) return objection;
+    if (candidate.way == Way::served && facts.near != Residence::gpu)
+      return {{"the near memory is not on a GPU"}};
   }
   if (candidate.way == Way::mapped) return against_mapping(facts, candidate.lane);
   return candidate.way == Way::accessed ? against_access(facts) : std::nullopt;
@@ -92,6 +100,8 @@ std::string method_of(const Facts& facts, const Choice& choice) {
   const bool any_gpu = facts.near == Residence::gpu || facts.far == Residence::gpu;
   const bool any_pageable = facts.near == Residence::pageable || facts.far == Residence::pageable;
   if (choice.way == Way::accessed) return "process_vm_readv, straight from the owner's memory";
+  if (choice.way == Way::served && choice.lane == Lane::cuda_ipc)
+    return "served by the owner's threads, pipelined through buffers that both sides share on the GPU";
   if (choice.way == Way::served) {
     return fmt::format("served by the owner's threads over {}{}",
                        choice.lane == Lane::tcp ? "sockets" : "shared rings",

@@ -32,6 +32,11 @@ constexpr std::uint64_t packed_slice = 256 * kib;
 /// What a pipeline moves before it drains and another transfer gets a turn.
 constexpr std::uint64_t pipeline_chunk = 32 * mib;
 
+/// The GPU buffer of a link that relays memory which cannot be mapped, and how many such links a peer gets.
+constexpr std::uint64_t relay_chunk = 16 * mib;
+constexpr int fewest_relay_links = 2;
+constexpr int most_relay_links = 4;
+
 /// Shorter runs are packed rather than handed to a socket, or to a ring, one by one.
 constexpr std::uint64_t socket_run = 2 * kib;
 constexpr std::uint64_t ring_run = 64;

@@ -1,49 +1,16 @@
 #include "shares/far_region.hpp"
 
 #include "cuda/gpu.hpp"
-#include "lanes/transport.hpp"
 #include "os/log.hpp"
 #include "peerlane/error.hpp"
 
 namespace peerlane::shares {
 
-std::shared_ptr<Import> Import::of(const peers::Terms& owner, wire::Offer offer) {
-  using Key = std::tuple<pid_t, std::uint64_t, Lane, std::uint64_t>;
-  struct Table {
-    std::mutex mutex;
-    std::map<Key, std::weak_ptr<Import>> imports;
-    std::size_t sweep_at = 64;
-  };
-  auto& table = os::per_process<Table>();
-  const std::lock_guard lock(table.mutex);
-  if (table.imports.size() >= table.sweep_at) {
-    std::erase_if(table.imports, [](const auto& entry) { return entry.second.expired(); });
-    table.sweep_at = 2 * table.imports.size() + 64;
-  }
-  std::weak_ptr<Import>& known =
-      table.imports[{owner.process.pid(), owner.address_space, offer.lane, offer.id}];
-  std::shared_ptr<Import> import = known.lock();
-  if (!import) known = import = std::make_shared<Import>(std::move(offer));
-  return import;
-}
-
-bool Import::contains(memory::Address address, std::uint64_t size) const {
-  return address >= offer_.address && size <= offer_.size && offset_of(address) <= offer_.size - size;
-}
-
-std::shared_ptr<memory::Block> Import::map(int gpu) {
-  const std::lock_guard lock(mutex_);
-  if (!block_) block_ = lanes::transport(offer_.lane).map(offer_, gpu);
-  offer_.attached = nullptr;
-  return block_;
-}
-
 FarRegion::FarRegion(wire::Region description, const std::map<std::uint64_t, std::shared_ptr<Import>>& offers)
     : gpu_(description.gpu), segments_(std::move(description.segments)) {
   if (segments_.addresses.size() != segments_.sizes.size()) wire::throw_malformed();
   if (!description.obstacle.empty()) {
-    // Nobody expects ordinary host memory to be mapped.
-    attempt_.obstacle = {os::printable(description.obstacle), gpu_.has_value()};
+    attempt_.obstacle = {os::printable(description.obstacle), description.unexpected};
     return;
   }
   if (description.offers.size() != segments_.sizes.size()) wire::throw_malformed();
@@ -83,19 +50,20 @@ FarRegion::Attempt FarRegion::map() {
     }
     attempt.mapping = std::move(mapping);
   } catch (const Error& error) {
-    attempt.obstacle = {
-        fmt::format("{}{}", error.what(), gpu_ ? "; containers must share their IPC namespace" : ""), true};
+    attempt.obstacle = {error.what(), true};
   }
   const std::lock_guard lock(mutex_);
   if (!forgotten_ && !attempt_.mapping) attempt_ = std::move(attempt);
+  // Imports that are not mapped hold descriptors.
+  if (!attempt_.mapping) imports_.clear();
   return attempt_;
 }
 
-void FarRegion::forget() {
+std::vector<std::shared_ptr<Import>> FarRegion::forget() {
   const std::lock_guard lock(mutex_);
   forgotten_ = true;
-  imports_.clear();
   attempt_.mapping = nullptr;
+  return std::exchange(imports_, {});
 }
 
 }  // namespace peerlane::shares

@@ -4,30 +4,9 @@
 #include <map>
 #include <mutex>
 
-#include "memory/block.hpp"
-#include "peers/peer.hpp"
-#include "wire/share_messages.hpp"
+#include "shares/import.hpp"
 
 namespace peerlane::shares {
-
-/// An allocation that a peer has offered. A process has one of these for each, however many regions and
-/// contexts refer to it, and maps it on first use.
-class Import {
- public:
-  static std::shared_ptr<Import> of(const peers::Terms& owner, wire::Offer offer);
-
-  explicit Import(wire::Offer offer) : offer_(std::move(offer)) {}
-
-  bool contains(memory::Address address, std::uint64_t size) const;
-  std::uint64_t offset_of(memory::Address address) const { return address - offer_.address; }
-
-  std::shared_ptr<memory::Block> map(int gpu);
-
- private:
-  std::mutex mutex_;
-  wire::Offer offer_;
-  std::shared_ptr<memory::Block> block_;
-};
 
 /// A far region's segments, at addresses of this process.
 struct Mapping {
@@ -57,8 +36,9 @@ class FarRegion {
   /// Maps it the first time. A failure is remembered, since trying again would slow every transfer.
   Attempt map();
 
-  /// Drops the mapping. Transfers that are running keep theirs until they end.
-  void forget();
+  /// Drops the mapping. Transfers that are running keep theirs until they end. Gives the imports, which may
+  /// repeat, for a caller who wants them to stay mapped.
+  std::vector<std::shared_ptr<Import>> forget();
 
  private:
   std::optional<wire::Region::Gpu> gpu_;

@@ -1,7 +1,9 @@
 #include "shares/opener.hpp"
 
+#include "memory/descriptor_room.hpp"
 #include "os/log.hpp"
 #include "peerlane/error.hpp"
+#include "shares/mapping_cache.hpp"
 #include "shares/share.hpp"
 
 namespace peerlane::shares {
@@ -11,16 +13,16 @@ using peers::SharedPeer;
 Opener::Opener(peers::Roster& roster) {
   roster.on<wire::LeaseTable>(
       [this](const SharedPeer& peer, const wire::LeaseTable& table) { on_lease_table(*peer, table); });
+  roster.on<wire::OfferPart>(
+      [this](const SharedPeer& peer, wire::OfferPart part) { on_offer_part(*peer, std::move(part)); });
   roster.on<wire::Offer>(
       [this](const SharedPeer& peer, wire::Offer offer) { on_offer(*peer, std::move(offer)); });
-  roster.on<wire::Region>([this](const SharedPeer& peer, wire::Region region) {
-    Knowledge& known = known_[peer.get()];
-    const std::uint64_t id = region.id;
-    known.regions.emplace(id,
-                          std::make_shared<FarRegion>(std::move(region), std::exchange(known.offers, {})));
-  });
-  roster.on<wire::ForgetRegion>([this](const SharedPeer& peer, wire::ForgetRegion region) {
-    if (const auto forgotten = known_[peer.get()].regions.extract(region.id)) forgotten.mapped()->forget();
+  roster.on<wire::Region>(
+      [this](const SharedPeer& peer, wire::Region region) { on_region(*peer, std::move(region)); });
+  roster.on<wire::ForgetRegion>(
+      [this](const SharedPeer& peer, wire::ForgetRegion region) { on_forget_region(*peer, region); });
+  roster.on<wire::ForgetOffer>([](const SharedPeer& peer, wire::ForgetOffer offer) {
+    MappingCache::of_process().drop(*peer, offer.id);
   });
   roster.on<wire::Opened>(
       [this](const SharedPeer& peer, wire::Opened opened) { on_opened(peer, std::move(opened)); });
@@ -107,14 +109,51 @@ void Opener::on_lease_table(const peers::Peer& peer, const wire::LeaseTable& tab
   }
 }
 
+void Opener::on_offer_part(const peers::Peer& peer, wire::OfferPart part) {
+  Knowledge& known = known_[&peer];
+  if (known.ran_out_of_descriptors) return;
+  if (part.fabric.empty() && (!memory::has_descriptor_room() || !part.attached)) {
+    // The region cannot be mapped without this one, so those that came before it are of no use either.
+    known.ran_out_of_descriptors = true;
+    known.parts.clear();
+    known.offers.clear();
+    return;
+  }
+  known.parts.push_back(std::move(part));
+}
+
 void Opener::on_offer(const peers::Peer& peer, wire::Offer offer) {
   const peers::Terms& terms = peer.terms();
   // An offer on the local lane is a bare address, which only this process may give.
   const bool is_plausible = offer.lane == Lane::local ? terms.distance == route::Distance::same_process
                                                       : terms.distance != route::Distance::network;
   if (!is_plausible || !terms.common_lanes().has(offer.lane)) wire::throw_malformed();
-  const std::uint64_t id = offer.id;
-  known_[&peer].offers[id] = Import::of(terms, std::move(offer));
+  Knowledge& known = known_[&peer];
+  if (known.ran_out_of_descriptors) return;
+  offer.parts = std::exchange(known.parts, {});
+  const std::shared_ptr<Import> import = Import::of(terms, std::move(offer));
+  // Before it is mapped: the driver may refuse a legacy handle while that of its predecessor is open.
+  MappingCache::of_process().drop_replaced_by(*import);
+  known.offers[import->id()] = import;
+}
+
+void Opener::on_region(const peers::Peer& peer, wire::Region region) {
+  Knowledge& known = known_[&peer];
+  if (std::exchange(known.ran_out_of_descriptors, false)) {
+    region.obstacle = fmt::format("this process {}", memory::lacks_descriptors);
+    region.unexpected = true;
+  }
+  const std::uint64_t id = region.id;
+  known.regions.emplace(id, std::make_shared<FarRegion>(std::move(region), std::exchange(known.offers, {})));
+}
+
+void Opener::on_forget_region(const peers::Peer& peer, wire::ForgetRegion region) {
+  const auto forgotten = known_[&peer].regions.extract(region.id);
+  if (!forgotten) return;
+  const std::vector<std::shared_ptr<Import>> imports = forgotten.mapped()->forget();
+  if (!region.keep_mappings) return;
+  for (const std::shared_ptr<Import>& import : imports)
+    os::run_logged([&] { MappingCache::of_process().keep(peer, import); });
 }
 
 Opener::Result Opener::assemble(const SharedPeer& peer, wire::Opened opened) {
@@ -136,6 +175,8 @@ Opener::Result Opener::assemble(const SharedPeer& peer, wire::Opened opened) {
 void Opener::on_loss(const peers::Peer& peer) {
   for (const auto& [id, region] : known_[&peer].regions) region->forget();
   known_.erase(&peer);
+  MappingCache::of_process().drop_all_of(peer);
+  Loans::of_process().drop_all_of(peer);
   std::unique_lock lock(mutex_);
   const auto unanswered = questions_.extract(&peer);
   lock.unlock();

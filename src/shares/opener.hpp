@@ -31,7 +31,9 @@ class Opener {
   /// The control thread's alone.
   struct Knowledge {
     std::shared_ptr<const LeaseTable> leases;
-    /// For the region that is described next.
+    /// For the offer, and the region, that are described next.
+    std::vector<wire::OfferPart> parts;
+    bool ran_out_of_descriptors = false;
     std::map<std::uint64_t, std::shared_ptr<Import>> offers;
     std::map<std::uint64_t, std::shared_ptr<FarRegion>> regions;
   };
@@ -42,7 +44,10 @@ class Opener {
   void on_opened(const peers::SharedPeer& peer, wire::Opened opened);
   std::optional<Question> claim(const peers::Peer& peer, std::uint64_t request);
   void on_lease_table(const peers::Peer& peer, const wire::LeaseTable& table);
+  void on_offer_part(const peers::Peer& peer, wire::OfferPart part);
   void on_offer(const peers::Peer& peer, wire::Offer offer);
+  void on_region(const peers::Peer& peer, wire::Region region);
+  void on_forget_region(const peers::Peer& peer, wire::ForgetRegion region);
   Result assemble(const peers::SharedPeer& peer, wire::Opened opened);
   void on_loss(const peers::Peer& peer);
 

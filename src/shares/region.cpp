@@ -9,6 +9,7 @@
 #include "cuda/gpu.hpp"
 #include "lanes/transport.hpp"
 #include "peerlane/error.hpp"
+#include "shares/mapping_cache.hpp"
 
 namespace peerlane::shares {
 namespace {
@@ -96,10 +97,18 @@ const Region::Offers& Region::offers_on(Lane lane) {
       offers.by_segment.push_back(offer.id);
       if (seen.insert(offer.id).second) offers.distinct.push_back(std::move(offer));
     }
+  } catch (const Unsupported& error) {
+    offers = {{}, {}, {error.what(), false}};
   } catch (const Error& error) {
-    offers = {{}, {}, error.what()};
+    offers = {{}, {}, {error.what(), true}};
   }
   return offers;
+}
+
+std::optional<Lane> Region::lane_for(const peers::Terms& terms) const {
+  const Lane lane = route::mapping_lane(terms.distance, terms.common_lanes(), device().is_cuda());
+  if (terms.distance == route::Distance::network || !terms.common_lanes().has(lane)) return std::nullopt;
+  return lane;
 }
 
 void Region::announce(const peers::SharedPeer& peer) {
@@ -112,23 +121,38 @@ void Region::announce(const peers::SharedPeer& peer) {
   if (const int gpu = device().index(); device().is_cuda()) {
     message.gpu = {static_cast<std::uint16_t>(gpu), cuda::uuid_of(gpu)};
   }
-  const Lane lane = route::mapping_lane(terms.distance, terms.common_lanes(), device().is_cuda());
-  if (terms.distance != route::Distance::network && terms.common_lanes().has(lane)) {
-    const Offers& offers = offers_on(lane);
-    for (const wire::Offer& offer : offers.distinct) peer->send(offer);
+  if (const std::optional<Lane> lane = lane_for(terms)) {
+    const Offers& offers = offers_on(*lane);
+    for (const wire::Offer& offer : offers.distinct) {
+      for (const wire::OfferPart& part : offer.parts) peer->send(part);
+      peer->send(offer);
+    }
     message.offers = offers.by_segment;
-    message.obstacle = offers.obstacle;
+    message.obstacle = offers.obstacle.cause;
+    message.unexpected = offers.obstacle.unexpected;
   }
   peer->send(message);
   announced_to_[terms.session] = peer;
 }
 
+void Region::lend(const peers::SharedPeer& peer) {
+  const std::optional<Lane> lane = lane_for(peer->terms());
+  if (!lane || lane == Lane::local || peer->is_lost()) return;
+  for (const wire::Offer& offer : offers_on(*lane).distinct) Loans::of_process().add(peer, offer);
+}
+
 void Region::release() {
   std::vector<Tensor> dropped_after_unlocking;
   const std::lock_guard lock(mutex_);
+  if (tensors_.empty()) return;
+  const bool keep = keeps_mappings_;
   for (const auto& [session, announced] : std::exchange(announced_to_, {})) {
-    if (const peers::SharedPeer peer = announced.lock()) peer->send(wire::ForgetRegion{id_});
+    const peers::SharedPeer peer = announced.lock();
+    if (!peer) continue;
+    peer->send(wire::ForgetRegion{id_, keep});
+    if (keep) os::run_logged([&] { lend(peer); });
   }
+  if (!keep) Loans::of_process().recall(segments());
   offers_.clear();
   dropped_after_unlocking.swap(tensors_);
 }

@@ -55,17 +55,20 @@ class Region {
   void shut() { users_.shut(); }
   bool is_unused() const { return users_.is_empty(); }
 
-  /// Has peers drop their mappings, and lets the tensors go. Nobody may be using it.
+  /// Has peers drop their mappings, cached ones too, and lets the tensors go. Nobody may be using it.
   void release();
 
  private:
   struct Offers {
     std::vector<wire::Offer> distinct;
     std::vector<std::uint64_t> by_segment;
-    std::string obstacle;
+    route::Obstacle obstacle;
   };
 
   const Offers& offers_on(Lane lane);
+  /// The lane on which a peer is offered this memory, if it is on any.
+  std::optional<Lane> lane_for(const peers::Terms& terms) const;
+  void lend(const peers::SharedPeer& peer);
 
   std::uint64_t id_;
   layout::Described described_;

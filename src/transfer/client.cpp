@@ -35,15 +35,18 @@ Client::Client(peers::Roster& roster, peers::DataSockets& sockets, os::ThreadPoo
 }
 
 void Client::start(const Leg& leg, layout::Range range, const sync::SharedWork& work) {
-  const std::uint64_t chunk =
-      layout::chunk_bytes(range.bytes, route::thresholds::pipeline_chunk, links_a_peer_);
+  using namespace route::thresholds;
+  const bool relayed = leg.choice.lane == Lane::cuda_ipc;
+  const int links = relayed ? std::clamp(links_a_peer_, fewest_relay_links, most_relay_links) : links_a_peer_;
+  // Two processes take turns at one GPU, and each turn costs more than a whole buffer's copy.
+  const std::uint64_t chunk = relayed ? relay_chunk : layout::chunk_bytes(range.bytes, pipeline_chunk, links);
   const std::lock_guard lock(mutex_);
   leg.peer->throw_if_lost();
-  std::shared_ptr<Line>& line = lines_[leg.peer.get()][leg.choice.lane];
+  std::shared_ptr<Line>& line = lines_[leg.peer.get()][{leg.choice.lane, relayed ? leg.near.gpu : 0}];
   if (!line) line = std::make_shared<Line>();
   // An empty range is one chunk too, so that the owner can refuse it.
-  for (std::uint64_t from = 0;
-       from < std::max<std::uint64_t>(range.bytes, 1) && line->workers < links_a_peer_; from += chunk) {
+  for (std::uint64_t from = 0; from < std::max<std::uint64_t>(range.bytes, 1) && line->workers < links;
+       from += chunk) {
     threads_.submit([this, line] { work_on(*line); });
     ++line->workers;
   }
@@ -81,14 +84,10 @@ std::optional<Client::Chunk> Client::next_chunk(Line& line, std::unique_ptr<Conn
 
 void Client::move(const Chunk& chunk, std::unique_ptr<Connection>& connection) {
   const peers::SharedPeer& peer = chunk.leg->peer;
-  const Lane lane = chunk.leg->choice.lane;
   // It is handed back only if it is still in step.
   std::unique_ptr<Connection> in_use = std::move(connection);
   try {
-    if (!in_use) {
-      auto channel = lanes::transport(lane).carry(sockets_.open(peer, lane), lanes::Transport::End::asking);
-      in_use = std::make_unique<Connection>(Connection{{std::move(channel), peer, patience_}});
-    }
+    if (!in_use) in_use = connect(*chunk.leg);
     if (exchange(chunk, *in_use)) connection = std::move(in_use);
   } catch (const PeerLost& error) {
     // Bytes of a broken put may still be on their way, and must not land on top of a later one's.
@@ -102,16 +101,47 @@ void Client::move(const Chunk& chunk, std::unique_ptr<Connection>& connection) {
   }
 }
 
-bool Client::exchange(const Chunk& chunk, Connection& connection) {
+std::unique_ptr<Client::Connection> Client::connect(const Leg& leg) {
+  const Lane lane = leg.choice.lane;
+  auto channel = lanes::transport(lane).carry(sockets_.open(leg.peer, lane), lanes::Transport::End::asking);
+  auto connection = std::make_unique<Connection>(Connection{{std::move(channel), leg.peer, patience_}});
+  if (lane == Lane::cuda_ipc) connection->relay = Relay::propose(connection->link, *leg.peer, leg.near.gpu);
+  return connection;
+}
+
+void Client::ask(const Chunk& chunk, Connection& connection) {
   const Leg& leg = *chunk.leg;
-  sync::Work& work = *chunk.work;
-  Link& link = connection.link;
   wire::ChunkRequest request{leg.facts.direction, leg.serial, chunk.range.from, chunk.range.bytes};
   request.use_sms = leg.near.use_sms;
   const bool same_engines = std::exchange(connection.last_used_sms, request.use_sms) == request.use_sms;
   if (std::exchange(connection.last_transfer, 0) != leg.serial || !same_engines)
     request.targets = leg.targets;
-  link.send(request);
+  connection.link.send(request);
+}
+
+bool Client::exchange_through_relay(const Chunk& chunk, Connection& connection) {
+  const Leg& leg = *chunk.leg;
+  sync::Work& work = *chunk.work;
+  if (!leg.is_get()) {
+    work.attempt([&] { connection.relay->pack(leg.near, chunk.range); });
+    if (work.should_stop()) return true;
+  }
+  ask(chunk, connection);
+  // A put waits even if it is cancelled, so that nothing of it lands after it is done.
+  if (leg.is_get() && !connection.link.await(Link::Flow::in, [&] { return work.should_stop(); }))
+    return false;
+  if (!hear_verdict(connection.link, work)) return true;
+  connection.last_transfer = leg.serial;
+  if (leg.is_get()) work.attempt([&] { connection.relay->unpack(leg.near, chunk.range); });
+  return true;
+}
+
+bool Client::exchange(const Chunk& chunk, Connection& connection) {
+  if (connection.relay) return exchange_through_relay(chunk, connection);
+  const Leg& leg = *chunk.leg;
+  sync::Work& work = *chunk.work;
+  Link& link = connection.link;
+  ask(chunk, connection);
   if (leg.is_get()) {
     const copier::Stop stop = [&] { return work.should_stop(); };
     if (!link.await(Link::Flow::in, stop)) return false;

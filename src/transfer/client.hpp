@@ -6,7 +6,7 @@
 #include "peers/data_sockets.hpp"
 #include "sync/work.hpp"
 #include "transfer/itinerary.hpp"
-#include "transfer/link.hpp"
+#include "transfer/relay.hpp"
 
 namespace peerlane::transfer {
 
@@ -35,9 +35,13 @@ class Client {
 
   struct Connection {
     Link link;
+    std::optional<Relay> relay{};
     std::uint64_t last_transfer = 0;
     bool last_used_sms = true;
   };
+
+  /// A lane, and the GPU that holds its relays if it has any.
+  using LineKey = std::pair<Lane, int>;
 
   /// One lane to one peer.
   struct Line {
@@ -49,14 +53,18 @@ class Client {
   void work_on(Line& line);
   std::optional<Chunk> next_chunk(Line& line, std::unique_ptr<Connection>& connection);
   void move(const Chunk& chunk, std::unique_ptr<Connection>& connection);
+  std::unique_ptr<Connection> connect(const Leg& leg);
+  static void ask(const Chunk& chunk, Connection& connection);
+  /// These return whether the connection is still in step.
   static bool exchange(const Chunk& chunk, Connection& connection);
+  static bool exchange_through_relay(const Chunk& chunk, Connection& connection);
 
   peers::DataSockets& sockets_;
   os::ThreadPool& threads_;
   int links_a_peer_;
   os::Duration patience_;
   std::mutex mutex_;
-  std::map<const peers::Peer*, std::map<Lane, std::shared_ptr<Line>>> lines_;
+  std::map<const peers::Peer*, std::map<LineKey, std::shared_ptr<Line>>> lines_;
 };
 
 }  // namespace peerlane::transfer

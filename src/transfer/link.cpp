@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "os/socket.hpp"
 #include "peerlane/error.hpp"
 #include "route/thresholds.hpp"
 
@@ -52,6 +53,22 @@ wire::Frame Link::receive_frame() {
     move_buffer(Flow::in, std::as_writable_bytes(std::span(frame.body).subspan(filled)), {});
   }
   return frame;
+}
+
+void Link::send_first_frame(const wire::Frame& frame) {
+  std::string bytes = frame.on_the_wire();
+  const iovec whole{bytes.data(), bytes.size()};
+  // If the kernel takes no descriptor now, the frame goes without, and the other end says that it is missing.
+  const std::size_t sent = os::send_some(channel_->socket(), {&whole, 1}, frame.attached.get());
+  if (sent < bytes.size()) move_buffer(Flow::out, std::as_writable_bytes(std::span(bytes).subspan(sent)), {});
+}
+
+wire::Frame Link::receive_first_frame() {
+  wire::FrameReader reader(wire::max_handshake_bytes);
+  while (true) {
+    if (std::optional<wire::Frame> frame = reader.read(channel_->socket())) return std::move(*frame);
+    await(Flow::in, {});
+  }
 }
 
 std::uint64_t Link::move_directly(Flow flow, const layout::Sequence& sequence, layout::Range range,

@@ -36,6 +36,17 @@ class Link {
     return wire::from_frame<Message>(receive_frame());
   }
 
+  /// The first message on a channel that is a bare Unix socket. A descriptor may travel with it.
+  template <class Message>
+  void send_first(const Message& message) {
+    send_first_frame(wire::to_frame(message));
+  }
+
+  template <class Message>
+  Message receive_first() {
+    return wire::from_frame<Message>(receive_first_frame());
+  }
+
   /// Sends or receives a range of an operand, long runs directly and others through the pipeline. Ends early
   /// if `stop` says so. Gives how many bytes crossed the channel.
   std::uint64_t move(Flow flow, const copier::Operand& operand, layout::Range range,
@@ -49,6 +60,8 @@ class Link {
 
  private:
   wire::Frame receive_frame();
+  void send_first_frame(const wire::Frame& frame);
+  wire::Frame receive_first_frame();
   std::uint64_t move_directly(Flow flow, const layout::Sequence& sequence, layout::Range range,
                               const copier::Stop& stop);
   std::uint64_t move_buffer(Flow flow, std::span<std::byte> buffer, const copier::Stop& stop);

@@ -22,7 +22,7 @@ void ServedView::append(const shares::Share& share, const wire::Target& target) 
 
   const Device device = entry.region->device();
   if (!regions_.empty() && device != regions_.front()->device()) wire::throw_malformed();
-  regions_.push_back(entry.region.get());
+  if (regions_.empty() || regions_.back() != entry.region.get()) regions_.push_back(entry.region.get());
   operand_.residence = device.is_cuda() ? route::Residence::gpu : route::Residence::pageable;
   operand_.gpu = device.index();
 

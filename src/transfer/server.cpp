@@ -6,7 +6,7 @@
 #include "os/log.hpp"
 #include "os/ordered_by_peer.hpp"
 #include "peerlane/error.hpp"
-#include "transfer/link.hpp"
+#include "transfer/relay.hpp"
 #include "transfer/served_view.hpp"
 
 namespace peerlane::transfer {
@@ -31,9 +31,12 @@ class Server::Session {
       if (!link_) {
         link_.emplace(lanes::transport(lane_).carry(socket_, lanes::Transport::End::serving), peer_,
                       server_.patience_);
+        if (lane_ == Lane::cuda_ipc) relay_ = Relay::accept(*link_);
       }
-      while (link_->channel().wait(Link::Flow::in, os::Clock::now() + linger))
-        answer(link_->receive<wire::ChunkRequest>());
+      while (link_->channel().wait(Link::Flow::in, os::Clock::now() + linger)) {
+        const auto request = link_->receive<wire::ChunkRequest>();
+        relay_ ? answer_through_relay(request) : answer(request);
+      }
       return true;
     } catch (const PeerLost&) {
       return false;
@@ -71,6 +74,21 @@ class Server::Session {
     link_->send(verdict);
   }
 
+  void answer_through_relay(const wire::ChunkRequest& request) {
+    wire::Verdict verdict;
+    try {
+      // Held until the GPU is done with the view, which does not depend on the peer.
+      const ServedView::Passes passes = admit(request);
+      const os::OrderedByPeer ordered{};
+      const layout::Range range{request.from, request.bytes};
+      request.direction == route::Direction::get ? relay_->pack(view_->operand(), range)
+                                                 : relay_->unpack(view_->operand(), range);
+    } catch (const std::exception&) {
+      verdict.failure = os::Failure::current();
+    }
+    link_->send(verdict);
+  }
+
   ServedView::Passes admit(const wire::ChunkRequest& request) {
     if (!request.targets.empty()) view_.emplace(server_.shelf_, *peer_, request);
     if (!view_ || !view_->answers(request)) wire::throw_malformed();
@@ -85,6 +103,7 @@ class Server::Session {
   Lane lane_;
   os::SharedFd socket_;
   std::optional<Link> link_;
+  std::optional<Relay> relay_;
   std::optional<ServedView> view_;
 };
 

@@ -7,9 +7,16 @@
 //
 // Once begun, the bytes are sent in full. An owner that must stop pads or discards the rest, and says so in
 // the last verdict.
+//
+// A channel of the cuda_ipc lane begins with  RelayBuffer ->  <- Verdict.  If that is good, the bytes cross
+// the buffer and not the channel:
+//
+//   get:  ChunkRequest ->   the owner packs   <- Verdict, and if that is good the asker unpacks
+//   put:  the asker packs   ChunkRequest ->   the owner unpacks   <- Verdict
 
 #include "route/route.hpp"
 #include "wire/frame.hpp"
+#include "wire/secrets.hpp"
 
 namespace peerlane::wire {
 
@@ -34,6 +41,16 @@ struct ChunkRequest {
   /// False keeps the owner's part of the copy off its SMs too.
   bool use_sms = true;
   auto fields() { return std::tie(direction, transfer, from, bytes, targets, use_sms); }
+};
+
+/// GPU memory of the asking side, for the owner to map.
+struct RelayBuffer {
+  static constexpr Type type = Type::relay_buffer;
+  Bits128 gpu{};  ///< Its UUID.
+  /// 0 if none could be allocated.
+  std::uint64_t size = 0;
+  os::SharedFd attached{};
+  auto fields() { return std::tie(gpu, size); }
 };
 
 struct Verdict {

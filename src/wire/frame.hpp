@@ -29,6 +29,8 @@ enum class Type : std::uint32_t {
   notice,
   chunk_request,
   verdict,
+  relay_buffer,
+  forget_offer,
   offer_part,
 };
 

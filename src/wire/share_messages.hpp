@@ -83,7 +83,19 @@ struct LeaseTable {
   static auto fields() { return std::tie(); }
 };
 
-/// How to map one allocation. Precedes the `Region` that lies in it.
+/// One chunk of a cuMem range. Those of an `Offer` precede it, in order, since a frame takes one descriptor.
+struct OfferPart {
+  static constexpr Type type = Type::offer_part;
+  /// Never repeats in the owner's process.
+  std::uint64_t id = 0;
+  std::uint64_t size = 0;
+  /// A fabric handle, in place of a descriptor.
+  std::string fabric{};
+  os::SharedFd attached{};
+  auto fields() { return std::tie(id, size, fabric); }
+};
+
+/// How to map one allocation, or chunks that lie end to end. Precedes the `Region` that lies in it.
 struct Offer {
   static constexpr Type type = Type::offer;
   Lane lane = Lane::local;
@@ -95,6 +107,7 @@ struct Offer {
   /// Whatever else the lane needs.
   std::string handle{};
   os::SharedFd attached{};
+  std::vector<OfferPart> parts{};
   auto fields() { return std::tie(lane, id, address, size, handle); }
 };
 
@@ -113,11 +126,21 @@ struct Region {
   /// An offer's id for each segment, unless something is in the way of mapping.
   std::vector<std::uint64_t> offers{};
   std::string obstacle{};
-  auto fields() { return std::tie(id, gpu, segments, offers, obstacle); }
+  /// The obstacle is a failure, rather than in the nature of the memory.
+  bool unexpected = false;
+  auto fields() { return std::tie(id, gpu, segments, offers, obstacle, unexpected); }
 };
 
 struct ForgetRegion {
   static constexpr Type type = Type::forget_region;
+  std::uint64_t id = 0;
+  /// Its offers may stay mapped for a while, but not beyond a `ForgetOffer`.
+  bool keep_mappings = false;
+  auto fields() { return std::tie(id, keep_mappings); }
+};
+
+struct ForgetOffer {
+  static constexpr Type type = Type::forget_offer;
   std::uint64_t id = 0;
   auto fields() { return std::tie(id); }
 };

@@ -1,0 +1,31 @@
+#include "memory/descriptor_room.hpp"
+
+#include <sys/eventfd.h>
+#include <sys/resource.h>
+
+#include <algorithm>
+
+#include "os/fd.hpp"
+
+namespace peerlane::memory {
+
+bool has_descriptor_room() {
+  constexpr rlim_t spare = 64;
+  // Well ahead of need, since the limit also bounds what all of a user's processes have in flight on sockets.
+  constexpr rlim_t headroom = 4;
+  // Not straight to a hard limit that may be a billion: some programs loop over every possible descriptor.
+  constexpr rlim_t ample = 1 << 16;
+
+  rlimit limit{};
+  if (::getrlimit(RLIMIT_NOFILE, &limit) != 0) return false;
+  // A new descriptor gets the lowest free number.
+  const os::Fd probe(::eventfd(0, EFD_CLOEXEC));
+  const rlim_t needed = (probe ? static_cast<rlim_t>(probe.get()) : limit.rlim_cur) + spare;
+  if (needed * headroom > limit.rlim_cur && limit.rlim_cur < limit.rlim_max) {
+    const rlimit raised{std::min(limit.rlim_max, std::max(ample, 2 * headroom * needed)), limit.rlim_max};
+    if (::setrlimit(RLIMIT_NOFILE, &raised) == 0) limit = raised;
+  }
+  return needed <= limit.rlim_cur;
+}
+
+}  // namespace peerlane::memory

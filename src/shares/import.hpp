@@ -1,0 +1,50 @@
+#pragma once
+
+#include <atomic>
+#include <mutex>
+
+#include "memory/block.hpp"
+#include "peers/peer.hpp"
+#include "wire/share_messages.hpp"
+
+namespace peerlane::shares {
+
+/// An allocation, or a run of cuMem chunks, that a peer has offered. A process has one of these for each,
+/// however many regions and contexts refer to it, and maps it on first use.
+class Import {
+ public:
+  /// Throws if the offer's parts do not add up to it.
+  static std::shared_ptr<Import> of(const peers::Terms& owner, wire::Offer offer);
+
+  Import(const peers::Terms& owner, wire::Offer offer);
+
+  std::uint64_t id() const { return offer_.id; }
+  bool contains(memory::Address address, std::uint64_t size) const;
+  std::uint64_t offset_of(memory::Address address) const { return address - offer_.address; }
+
+  /// True if the two have different memory at one address of one owner, so that the older has been freed.
+  bool contradicts(const Import& other) const;
+
+  std::shared_ptr<memory::Block> map(int gpu);
+
+  /// True once it is mapped, unless that cost nothing. Does not wait for a mapping that is under way.
+  bool is_worth_keeping() const { return is_mapped_ && offer_.lane != Lane::local; }
+
+ private:
+  /// One physical allocation, at its owner's addresses.
+  struct Extent {
+    memory::Address start;
+    memory::Address end;
+    std::uint64_t id;
+  };
+
+  std::pair<pid_t, std::uint64_t> owner_;
+  std::vector<Extent> extents_;
+  std::atomic<bool> is_mapped_ = false;
+
+  std::mutex mutex_;  ///< For the block, and for the offer's descriptors, which go once it is mapped.
+  wire::Offer offer_;
+  std::shared_ptr<memory::Block> block_;
+};
+
+}  // namespace peerlane::shares
