@@ -20,6 +20,7 @@ add_library(peerlane_test_cases OBJECT ${test_sources})
 target_include_directories(peerlane_test_cases PRIVATE . ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(peerlane_test_cases PRIVATE fmt::fmt GTest::gtest)
 precompile_common_headers(peerlane_test_cases <fmt/core.h> <gtest/gtest.h>)
+set_source_files_properties(conformance/mapping_cache_test.cpp PROPERTIES INCLUDE_DIRECTORIES ${PROJECT_SOURCE_DIR}/src)
 # Optimising the test cases takes longer than running them.
 target_compile_options(peerlane_test_cases PRIVATE -O0)
 

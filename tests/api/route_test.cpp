@@ -146,28 +146,6 @@ TEST(Statistics, CountByLaneAndByPeer) {
 
 using GpuRoutes = GpuTest;
 
-TEST_F(GpuRoutes, AFallbackIsShownCountedAndLoggedOnce) {
-  const CapturedLog log;
-  Link link({Path::cuda_ipc, Memory::gpu, Memory::gpu_pool});
-  for (int round = 0; round < 3; ++round) {
-    const Transfer get = link.near.context.copy(link.near.view(rows), link.open(rows));
-    ASSERT_TRUE(succeeds(get));
-    EXPECT_EQ(get.lane(), Lane::shm);
-    EXPECT_TRUE(get.route().fallback);
-    EXPECT_TRUE(has_reason(get.route(), "cuda_ipc")) << to_string(get.route());
-  }
-  EXPECT_EQ(link.near.context.stats().total.fallbacks, 3U);
-  EXPECT_EQ(log.count("cuda_ipc"), 1) << log.text();
-}
-
-TEST_F(GpuRoutes, AFallbackIsAnErrorIfStrict) {
-  Link link({Path::cuda_ipc, Memory::gpu, Memory::gpu_pool}, {}, {.strict = true});
-  link.fill(1);
-  const View far = link.open(rows);
-  EXPECT_TRUE(throws<Unsupported>([&] { link.near.context.copy(link.near.view(rows), far); }, {"strict"}));
-  EXPECT_TRUE(link.matches_models());
-}
-
 TEST_F(GpuRoutes, AProcessWithoutCudaReadsGpuMemoryAndStaysWithout) {
   Site owner(Memory::gpu);
   const Bytes memory = owner.arena.fill(1);
@@ -223,17 +201,31 @@ TEST_F(GpuSimulated, PinnedHostMemoryTakesAtMostEightBlocks) {
   }
 }
 
-TEST_F(GpuSimulated, AMappingThatFailsIsAFallback) {
+TEST_F(GpuSimulated, AMappingThatFailsIsAFallbackThatIsShownCountedAndLoggedOnce) {
   const CapturedLog log;
   Link link({Path::cuda_ipc, Memory::gpu, Memory::gpu});
+  for (int round = 0; round < 3; ++round) {
+    link.fill(round);
+    sim::fail("cuIpcOpenMemHandle_v2");
+    const Transfer get = link.near.context.copy(link.near.view(rows), link.open(rows));
+    sim::fail("");
+    ASSERT_TRUE(succeeds(get));
+    EXPECT_TRUE(get.route().fallback);
+    EXPECT_TRUE(has_reason(get.route(), "CUDA_ERROR_UNKNOWN")) << to_string(get.route());
+    link.expect_copied(Direction::get, rows, rows);
+    EXPECT_TRUE(link.matches_models());
+  }
+  EXPECT_EQ(link.near.context.stats().total.fallbacks, 3U);
+  EXPECT_EQ(log.count("cuda_ipc"), 1) << log.text();
+}
+
+TEST_F(GpuSimulated, AFallbackIsAnErrorIfStrict) {
+  Link link({Path::cuda_ipc, Memory::gpu, Memory::gpu}, {}, {.strict = true});
   link.fill(1);
+  const View far = link.open(rows);
   sim::fail("cuIpcOpenMemHandle_v2");
-  const Transfer get = link.near.context.copy(link.near.view(rows), link.open(rows));
+  EXPECT_TRUE(throws<Unsupported>([&] { link.near.context.copy(link.near.view(rows), far); }, {"strict"}));
   sim::fail("");
-  ASSERT_TRUE(succeeds(get));
-  EXPECT_TRUE(get.route().fallback);
-  EXPECT_TRUE(has_reason(get.route(), "CUDA_ERROR_UNKNOWN")) << to_string(get.route());
-  link.expect_copied(Direction::get, rows, rows);
   EXPECT_TRUE(link.matches_models());
 }
 

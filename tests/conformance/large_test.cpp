@@ -67,6 +67,8 @@ INSTANTIATE_WIRED(Gpu, LargeCopy,
                                       {Path::one_context, Memory::gpu, Memory::pinned},
                                       {Path::one_context, Memory::gpu, Memory::pageable},
                                       {Path::cuda_ipc, Memory::gpu, Memory::gpu_allocated},
+                                      {Path::cuda_ipc, Memory::gpu, Memory::gpu_chunks},
+                                      {Path::cuda_ipc, Memory::gpu_pool, Memory::gpu_pool},
                                       {Path::cuda_ipc, Memory::pageable, Memory::gpu},
                                       {Path::shm, Memory::gpu, Memory::allocated},
                                       {Path::shm, Memory::gpu, Memory::gpu},
@@ -153,7 +155,10 @@ TEST_P(Huge, MovesMoreThan4GiB) {
 
 INSTANTIATE_WIRED(Host, Huge,
                   std::vector<Wiring>{{Path::shm, Memory::allocated, Memory::pageable}, {Path::tcp}});
-INSTANTIATE_WIRED(Gpu, Huge, std::vector<Wiring>{{Path::cuda_ipc, Memory::gpu, Memory::gpu}});
+INSTANTIATE_WIRED(Gpu, Huge,
+                  std::vector<Wiring>{{Path::cuda_ipc, Memory::gpu, Memory::gpu},
+                                      {Path::cuda_ipc, Memory::gpu, Memory::gpu_chunks},
+                                      {Path::cuda_ipc, Memory::gpu, Memory::gpu_pool}});
 
 }  // namespace
 }  // namespace peerlane::test

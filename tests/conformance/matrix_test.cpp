@@ -54,7 +54,7 @@ class Conformance : public WiredTest {
     }
     if (shape.nbytes == 0) return;
     EXPECT_EQ(to_string(transfer.lane()), to_string(GetParam().lane())) << to_string(transfer.route());
-    EXPECT_EQ(transfer.route().fallback, GetParam().falls_back()) << to_string(transfer.route());
+    EXPECT_FALSE(transfer.route().fallback) << to_string(transfer.route());
   }
 
   void check_plan(Link& link, const CopyShape& shape, Direction direction) {
@@ -116,12 +116,10 @@ TEST_P(Conformance, MatchesTheReference) {
       ASSERT_NO_FATAL_FAILURE(check_notice(link, copy_shape(name), direction));
     }
   }
-  if (!GetParam().falls_back()) {
-    // The weights tie a destination to two sources, which the first such copy of a process mentions.
-    const std::string tied =
-        "'0' and '6' are tied in the destination but not in the source, so only '6' is copied\n";
-    EXPECT_TRUE(log.text().empty() || log.text() == tied) << log.text();
-  }
+  // The weights tie a destination to two sources, which the first such copy of a process mentions.
+  const std::string tied =
+      "'0' and '6' are tied in the destination but not in the source, so only '6' is copied\n";
+  EXPECT_TRUE(log.text().empty() || log.text() == tied) << log.text();
 }
 
 std::vector<Wiring> all_wirings(bool with_gpu) {
@@ -140,8 +138,19 @@ std::vector<Wiring> all_wirings(bool with_gpu) {
   return wirings;
 }
 
+/// These differ from other GPU memory only in how they are mapped, so they do not meet every other kind.
+std::vector<Wiring> with_chunked_memory(std::vector<Wiring> wirings) {
+  using enum Memory;
+  for (const Path path : {Path::one_context, Path::two_contexts, Path::cuda_ipc, Path::shm, Path::tcp})
+    wirings.push_back({path, gpu_chunks, gpu_chunks});
+  for (const Memory near : {pageable, pinned, gpu}) wirings.push_back({Path::cuda_ipc, near, gpu_chunks});
+  wirings.push_back({Path::cuda_ipc, gpu_chunks, gpu_pool});
+  wirings.push_back({Path::cuda_ipc, gpu, gpu_fabric});
+  return wirings;
+}
+
 INSTANTIATE_WIRED(Host, Conformance, all_wirings(false));
-INSTANTIATE_WIRED(Gpu, Conformance, all_wirings(true));
+INSTANTIATE_WIRED(Gpu, Conformance, with_chunked_memory(all_wirings(true)));
 
 }  // namespace
 }  // namespace peerlane::test

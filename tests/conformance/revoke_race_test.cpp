@@ -219,7 +219,9 @@ TEST_P(StoppedRevokeRace, AKilledWriterHoldsNothingUp) {
 INSTANTIATE_WIRED(Host, StoppedRevokeRace,
                   std::vector<Wiring>{
                       {Path::shm, Memory::pageable, Memory::allocated}, {Path::shm}, {Path::tcp}});
-INSTANTIATE_WIRED(Gpu, StoppedRevokeRace, std::vector<Wiring>{{Path::cuda_ipc, Memory::gpu, Memory::gpu}});
+INSTANTIATE_WIRED(Gpu, StoppedRevokeRace,
+                  std::vector<Wiring>{{Path::cuda_ipc, Memory::gpu, Memory::gpu},
+                                      {Path::cuda_ipc, Memory::gpu, Memory::gpu_pool}});
 
 }  // namespace
 }  // namespace peerlane::test

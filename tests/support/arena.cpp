@@ -4,6 +4,7 @@
 #include <cstring>
 #include <new>
 
+#include "support/chunked_range.hpp"
 #include "support/gpu.hpp"
 
 namespace peerlane::test {
@@ -18,6 +19,14 @@ std::shared_ptr<void> allocate_inside_gpu_block(std::size_t size) {
   constexpr std::size_t margin = 4352;
   const std::shared_ptr<void> block = gpu::allocate(size + 2 * margin);
   return {block, static_cast<std::byte*>(block.get()) + margin};
+}
+
+/// The first boundary between chunks comes early, where most views lie, and off any row's edge.
+std::shared_ptr<void> allocate_across_chunks(std::int64_t size, gpu::ChunkedRange::Sharing sharing) {
+  constexpr std::int64_t chunk = gpu::ChunkedRange::chunk_bytes;
+  constexpr std::int64_t in_first_chunk = 9 * 256;
+  const auto range = std::make_shared<gpu::ChunkedRange>(size / chunk + 2, sharing);
+  return {range, range->data() + chunk - in_first_chunk};
 }
 
 std::shared_ptr<void> allocate_slab(Context& context, Memory memory, std::int64_t size) {
@@ -38,6 +47,10 @@ std::shared_ptr<void> allocate_slab(Context& context, Memory memory, std::int64_
       return from_context(Device::cuda());
     case Memory::gpu_pool:
       return gpu::allocate_from_pool(size);
+    case Memory::gpu_chunks:
+      return allocate_across_chunks(size, gpu::ChunkedRange::Sharing::descriptor);
+    case Memory::gpu_fabric:
+      return allocate_across_chunks(size, gpu::ChunkedRange::Sharing::fabric);
   }
   return nullptr;
 }
@@ -45,7 +58,8 @@ std::shared_ptr<void> allocate_slab(Context& context, Memory memory, std::int64_
 }  // namespace
 
 std::string_view to_string(Memory memory) {
-  constexpr std::array names{"pageable", "allocated", "pinned", "gpu", "gpu_allocated", "gpu_pool"};
+  constexpr std::array names{"pageable",      "allocated", "pinned",     "gpu",
+                             "gpu_allocated", "gpu_pool",  "gpu_chunks", "gpu_fabric"};
   return names.at(static_cast<std::size_t>(memory));
 }
 

@@ -19,6 +19,8 @@ enum class Memory {
   gpu,            ///< Part of a larger `cuMemAlloc`, as a caching allocator hands out.
   gpu_allocated,  ///< `Context::allocate` on the GPU.
   gpu_pool,       ///< `cuMemAllocAsync`, which cannot be exported.
+  gpu_chunks,     ///< Across several cuMem allocations, which are shared by descriptor.
+  gpu_fabric,     ///< The same, shared by fabric handle.
 };
 
 std::string_view to_string(Memory memory);

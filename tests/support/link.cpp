@@ -1,5 +1,7 @@
 #include "support/link.hpp"
 
+#include "support/chunked_range.hpp"
+
 namespace peerlane::test {
 
 std::ostream& operator<<(std::ostream& out, Direction direction) {
@@ -9,7 +11,8 @@ std::ostream& operator<<(std::ostream& out, Direction direction) {
 Lane Wiring::lane() const {
   if (place() == Place::this_process) return Lane::local;
   if (path == Path::tcp) return Lane::tcp;
-  return path == Path::shm || falls_back() ? Lane::shm : Lane::cuda_ipc;
+  // What cannot be mapped is relayed on the GPU, unless it is bound for the host anyway.
+  return path == Path::shm || (far == Memory::gpu_pool && !is_on_gpu(near)) ? Lane::shm : Lane::cuda_ipc;
 }
 
 Options Wiring::narrow(Options options) const {
@@ -73,6 +76,12 @@ testing::AssertionResult Link::matches_models() {
   return same_bytes(far.read(), far_model) << ", in far memory";
 }
 
+void WiredTest::SetUp() {
+  if (GetParam().needs_gpu()) REQUIRE_GPU();
+  if (GetParam().near != Memory::gpu_fabric && GetParam().far != Memory::gpu_fabric) return;
+  if (const auto reason = gpu::fabric_missing()) GTEST_SKIP() << *reason;
+}
+
 void LinkedTest::SetUp() {
   WiredTest::SetUp();
   if (IsSkipped() || HasFailure()) return;
@@ -92,6 +101,7 @@ std::vector<Wiring> gpu_wirings() {
   return {{Path::two_contexts, Memory::gpu, Memory::gpu},
           {Path::cuda_ipc, Memory::gpu, Memory::gpu},
           {Path::cuda_ipc, Memory::gpu, Memory::gpu_allocated},
+          {Path::cuda_ipc, Memory::gpu, Memory::gpu_pool},
           {Path::shm, Memory::gpu, Memory::gpu},
           {Path::tcp, Memory::gpu, Memory::gpu}};
 }

@@ -27,7 +27,6 @@ struct Wiring {
   Memory far = Memory::pageable;
 
   bool needs_gpu() const { return test::needs_gpu(near) || test::needs_gpu(far); }
-  bool falls_back() const { return path == Path::cuda_ipc && far == Memory::gpu_pool; }
   Lane lane() const;
   Place place() const { return path <= Path::two_contexts ? Place::this_process : Place::other_process; }
   /// `options`, with the lanes narrowed where the path would not be chosen otherwise.
@@ -71,9 +70,7 @@ struct Link {
 /// Tests that run for each of several wirings. Instantiate those that need a GPU under the prefix `Gpu`.
 class WiredTest : public testing::TestWithParam<Wiring> {
  protected:
-  void SetUp() override {
-    if (GetParam().needs_gpu()) REQUIRE_GPU();
-  }
+  void SetUp() override;
 };
 
 /// The same, with a link whose arenas are filled.

@@ -36,6 +36,20 @@ TEST(Route, TwoGpusAreStagedAndThatIsAFallback) {
   EXPECT_EQ(choose(facts), (Choice{Lane::local, Way::mapped, true}));
 }
 
+TEST(Route, WhatCannotBeMappedIsRelayedOnlyWithinOneGpu) {
+  Facts facts = with_peer(Distance::same_machine, Residence::gpu);
+  facts.mapping = {"no handle"};
+  EXPECT_EQ(choose(facts), (Choice{Lane::cuda_ipc, Way::served, false}));
+  facts.mapping.unexpected = true;
+  EXPECT_EQ(choose(facts), (Choice{Lane::cuda_ipc, Way::served, true}));
+  facts.mapping.unexpected = false;
+  facts.two_gpus = true;
+  EXPECT_EQ(choose(facts), (Choice{Lane::shm, Way::served, true}));
+  facts.two_gpus = false;
+  facts.near = Residence::pinned;
+  EXPECT_EQ(choose(facts), (Choice{Lane::shm, Way::served, false}));
+}
+
 TEST(Route, WithoutPtracePermissionTheRingCarriesOrdinaryMemory) {
   Facts facts = with_peer(Distance::same_machine, Residence::pageable);
   facts.mapping = {"ordinary memory"};
