@@ -16,6 +16,7 @@ LAYERS = [
     {"memory"},
     {"sync"},
     {"copier"},
+    {"streams"},
     {"wire"},
     {"lanes"},
     {"probe"},

@@ -1,3 +1,4 @@
+#include <array>
 #include <unordered_map>
 
 #include "os/log.hpp"
@@ -37,14 +38,20 @@ std::uint64_t Bundle::nbytes() const {
   return bytes;
 }
 
-Opened::operator View() const {
-  if (is_bundle()) throw std::invalid_argument("what was opened is a bundle, not a view");
-  return std::get<View>(value_);
+namespace {
+
+template <class Wanted>
+Wanted opened_as(const std::variant<View, Bundle, Signal>& value, std::string_view wanted) {
+  constexpr std::array names{"view", "bundle", "signal"};
+  if (const auto* found = std::get_if<Wanted>(&value)) return *found;
+  throw std::invalid_argument(
+      fmt::format("what was opened is a {}, not a {}", names.at(value.index()), wanted));
 }
 
-Opened::operator Bundle() const {
-  if (!is_bundle()) throw std::invalid_argument("what was opened is a view, not a bundle");
-  return std::get<Bundle>(value_);
-}
+}  // namespace
+
+Opened::operator View() const { return opened_as<View>(value_, "view"); }
+Opened::operator Bundle() const { return opened_as<Bundle>(value_, "bundle"); }
+Opened::operator Signal() const { return opened_as<Signal>(value_, "signal"); }
 
 }  // namespace peerlane

@@ -39,7 +39,7 @@ Context& Context::operator=(Context&& other) noexcept {
 Context::~Context() {
   if (!core_) return;
   // A forked child has none of the threads that destruction would wait for.
-  if (core_->fork_depth != os::fork_depth()) {
+  if (core_->is_inherited()) {
     leak(std::move(core_));
     return;
   }
@@ -66,7 +66,7 @@ const Options& Context::options() const { return core(true)->options; }
 
 const std::string& Context::address() const { return core()->address; }
 
-Stats Context::stats() const { return core(true)->engine.stats(); }
+Stats Context::stats() const { return core(true)->engine.traffic().ledger.stats(); }
 
 int Context::fileno() const { return core()->inbox.fd(); }
 

@@ -1,8 +1,12 @@
 // copy and plan.
 
-#include "api/handles.hpp"
+#include <algorithm>
+#include <deque>
+
 #include "api/options.hpp"
+#include "api/ordering.hpp"
 #include "os/log.hpp"
+#include "peerlane/error.hpp"
 
 namespace peerlane {
 namespace {
@@ -18,7 +22,8 @@ const shares::View* inner(const SharedCore& core, const View& view) {
   return &handle.view;
 }
 
-transfer::Prepared prepare(const SharedCore& core, std::span<const View> dst, std::span<const View> src) {
+std::vector<transfer::Pair> pair_up(const SharedCore& core, std::span<const View> dst,
+                                    std::span<const View> src) {
   if (dst.size() != src.size()) {
     throw std::invalid_argument(
         fmt::format("the lists pair up, but have {} destinations and {} sources", dst.size(), src.size()));
@@ -26,7 +31,7 @@ transfer::Prepared prepare(const SharedCore& core, std::span<const View> dst, st
   std::vector<transfer::Pair> pairs;
   pairs.reserve(dst.size());
   for (std::size_t i = 0; i < dst.size(); ++i) pairs.push_back({inner(core, dst[i]), inner(core, src[i])});
-  return core->engine.prepare(pairs);
+  return pairs;
 }
 
 /// The first few names that `other` lacks.
@@ -42,7 +47,7 @@ std::string names_only_in(const Bundle& bundle, const Bundle& other) {
   return count == 0 ? "none" : names;
 }
 
-transfer::Prepared prepare(const SharedCore& core, const Bundle& dst, const Bundle& src) {
+std::vector<transfer::Pair> pair_up(const SharedCore& core, const Bundle& dst, const Bundle& src) {
   std::vector<transfer::Pair> pairs;
   pairs.reserve(dst.entries().size());
   for (const auto& [name, view] : dst.entries()) {
@@ -58,7 +63,31 @@ transfer::Prepared prepare(const SharedCore& core, const Bundle& dst, const Bund
         fmt::format("the bundles' names differ; only in the destination: {}; only in the source: {}",
                     names_only_in(dst, src), names_only_in(src, dst)));
   }
-  return core->engine.prepare(pairs);
+  return pairs;
+}
+
+void check_lists(const transfer::Prepared& prepared) {
+  if (prepared.itinerary->can_read_its_lists()) return;
+  throw Unsupported(
+      "a plan can read an index list on a GPU only where one kernel there makes the whole copy; "
+      "use copy, or a list in host memory");
+}
+
+Plan make_plan(const SharedCore& core, std::span<const transfer::Pair> pairs) {
+  transfer::Prepared prepared = core->engine.prepare(pairs);
+  check_lists(prepared);
+  return Access::make_plan({core, std::move(prepared)});
+}
+
+Transfer start_as_prepared(const SharedCore& core, const transfer::Prepared& prepared,
+                           const CopyOptions& options) {
+  transfer::Errand errand{.notice = options.notice};
+  if (options.signal) errand.last_step = detail::posting(*options.signal, 1);
+  const transfer::SharedStatus status = detail::start(
+      *core, prepared, detail::order_of(options.after, options.stream, prepared.regions), std::move(errand));
+  if (options.signal && Access::of(*options.signal).far)
+    detail::track(*Access::of(*options.signal).far->peer, status);
+  return Access::make<Transfer>(detail::TransferHandle{core, status});
 }
 
 /// What `peerlane::copy` needs of a context.
@@ -70,34 +99,61 @@ struct NearCopies {
 
 }  // namespace
 
+Transfer detail::start(const SharedCore& core, const transfer::Prepared& prepared,
+                       const CopyOptions& options) {
+  if (options.use_sms) return start_as_prepared(core, prepared, options);
+  const transfer::Prepared off_the_sms = prepared.without_sms();
+  check_lists(off_the_sms);
+  return start_as_prepared(core, off_the_sms, options);
+}
+
+Transfer detail::copy(const SharedCore& core, std::span<const transfer::Pair> pairs,
+                      const CopyOptions& options) {
+  const transfer::Prepared prepared = core->engine.prepare(pairs);
+  const auto is_live = [](const transfer::Pair& pair) { return pair.dst->is_live() || pair.src->is_live(); };
+  if (std::ranges::none_of(pairs, is_live) || (options.use_sms && prepared.itinerary->can_read_its_lists()))
+    return start(core, prepared, options);
+
+  std::deque<shares::View> views;
+  std::vector<transfer::Pair> resolved(pairs.begin(), pairs.end());
+  for (transfer::Pair& pair : resolved) {
+    for (const shares::View** side : {&pair.dst, &pair.src})
+      *side = &views.emplace_back(with_lists_read(*core, **side, options.after, options.stream));
+  }
+  return start(core, core->engine.prepare(resolved), options);
+}
+
 Transfer Context::copy(const View& dst, const View& src, const CopyOptions& options) {
   return copy(std::span(&dst, 1), std::span(&src, 1), options);
 }
 
 Transfer Context::copy(std::span<const View> dst, std::span<const View> src, const CopyOptions& options) {
-  return detail::start(core_, prepare(core(), dst, src), options);
+  return detail::copy(core_, pair_up(core(), dst, src), options);
 }
 
 Transfer Context::copy(const Bundle& dst, const Bundle& src, const CopyOptions& options) {
-  return detail::start(core_, prepare(core(), dst, src), options);
+  return detail::copy(core_, pair_up(core(), dst, src), options);
 }
 
 Plan Context::plan(const View& dst, const View& src) { return plan(std::span(&dst, 1), std::span(&src, 1)); }
 
 Plan Context::plan(std::span<const View> dst, std::span<const View> src) {
-  return Access::make_plan({core_, prepare(core(), dst, src)});
+  return make_plan(core_, pair_up(core(), dst, src));
 }
 
 Plan Context::plan(const Bundle& dst, const Bundle& src) {
-  return Access::make_plan({core_, prepare(core(), dst, src)});
+  return make_plan(core_, pair_up(core(), dst, src));
 }
 
 void copy(const Tensor& dst, const Tensor& src) {
   transfer::Engine& engine = os::per_process<NearCopies>().engine;
-  const shares::View to(std::make_shared<shares::Region>(std::span(&dst, 1), false));
-  const shares::View from(std::make_shared<shares::Region>(std::span(&src, 1), false));
+  const shares::View to = shares::View::of(dst);
+  const shares::View from = shares::View::of(src);
+  to.region()->keep_mappings();
+  from.region()->keep_mappings();
   const transfer::Pair pair{&to, &from};
-  const auto status = engine.start(engine.prepare({&pair, 1}), std::nullopt, std::nullopt);
+  const transfer::Prepared prepared = engine.prepare({&pair, 1});
+  const auto status = engine.start(prepared, detail::order_of({}, {}, prepared.regions).after);
   status->observed = true;
   engine.wait(*status, os::never);
   if (status->failure()) status->failure()->raise();

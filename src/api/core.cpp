@@ -13,8 +13,7 @@ Core::Core(const Options& resolved)
 }
 
 void Core::check_open() const {
-  if (fork_depth != os::fork_depth())
-    throw Error("this context belongs to the parent process; make a new one after a fork");
+  if (is_inherited()) throw Error("this context belongs to the parent process; make a new one after a fork");
   if (is_closed) throw Error("the context is closed, or its last reference was dropped");
 }
 
@@ -23,16 +22,22 @@ os::Deadline Core::patient_deadline(TimeLimit timeout) const {
 }
 
 void Core::close(os::Deadline deadline) {
-  if (fork_depth != os::fork_depth()) return;
+  if (is_inherited()) return;
   const std::lock_guard lock(closing);
   is_closed = true;
   inbox.close();
   engine.shut();
   // The goodbye comes first, so that peers learn of the closing rather than of a revocation.
   roster.close();
+  for (const auto& signal : signals.living()) signal->break_off(transfer::context_closed());
   shelf.close();
   shelf.revoke_all(deadline);
-  if (!engine.drain(deadline)) throw StillInUse("a transfer is still running on the GPU; repeat this call");
+  if (!engine.drain(deadline)) {
+    throw StillInUse(
+        "a transfer is still queued on the GPU, or a CUDA graph holds one; destroy any such graph, and "
+        "repeat this call");
+  }
+  streams.retire();
   reactor.stop();
   listener.close();
   threads.retire();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "messaging/inbox.hpp"
+#include "messaging/post_office.hpp"
 #include "peers/listener.hpp"
 #include "shares/opener.hpp"
 #include "shares/shelf.hpp"
@@ -16,6 +17,8 @@ struct Core {
   Core& operator=(const Core&) = delete;
   /// A call that raced `close` may have left a task behind, which uses the parts.
   ~Core() { threads.retire(); }
+
+  bool is_inherited() const { return fork_depth != os::fork_depth(); }
 
   /// Throws if it is closed, or was inherited over a fork.
   void check_open() const;
@@ -46,7 +49,10 @@ struct Core {
                              std::bind_front(&transfer::Server::adopt, &server)};
   transfer::Client client{roster, sockets, threads, *options.threads, identity.peer_timeout};
   transfer::Engine engine{*options.threads, *options.strict, watcher, &client};
+  transfer::StreamOrder streams{engine, identity.peer_timeout};
   messaging::Inbox inbox{roster};
+  messaging::PostOffice post_office{roster, {engine, streams, shelf, opener, threads}};
+  sync::WeakList<sync::Signal> signals;
   const std::string address = listener.ticket_for(wire::Ticket::address);
 };
 

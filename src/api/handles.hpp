@@ -21,7 +21,16 @@ struct PeerHandle {
 
 struct TransferHandle {
   SharedCore core;
-  std::shared_ptr<transfer::Status> status;
+  transfer::SharedStatus status;
+  /// Of a receive.
+  std::shared_ptr<messaging::Receiver> receiver{};
+};
+
+/// One of the two is set.
+struct SignalHandle {
+  SharedCore core;
+  std::shared_ptr<sync::Signal> near{};
+  std::shared_ptr<const shares::FarShare> far{};
 };
 
 struct PlanHandle {
@@ -37,6 +46,11 @@ struct Access {
     return *object.handle_;
   }
 
+  /// The view inside, without a copy.
+  static std::shared_ptr<const shares::View> share(const View& view) {
+    return {view.handle_, &of(view).view};
+  }
+
   template <class Public, class Handle>
   static Public make(Handle handle) {
     return Public(std::make_shared<Handle>(std::move(handle)));
@@ -45,9 +59,18 @@ struct Access {
   static Plan make_plan(PlanHandle handle) { return Plan(std::make_unique<PlanHandle>(std::move(handle))); }
 };
 
-/// Nothing stands for the default ordering.
-std::optional<sync::Prerequisites> to_prerequisites(const std::optional<After>& after);
-
 Transfer start(const SharedCore& core, const transfer::Prepared& prepared, const CopyOptions& options);
+Transfer copy(const SharedCore& core, std::span<const transfer::Pair> pairs, const CopyOptions& options);
+
+/// What a transfer does last in order to raise a signal.
+std::function<void(transfer::Status&)> posting(const Signal& signal, std::uint64_t count);
+Signal make_signal(const SharedCore& core);
+
+Opened open(const SharedCore& core, std::string_view token, os::Deadline deadline);
+std::string share(const SharedCore& core, shares::Listing listing, const ShareOptions& options);
+
+/// These take the negative tags too, which are the library's own.
+Transfer send(const Peer& peer, const Tensor& message, const MessageOptions& options);
+Transfer recv(const Peer& peer, const Tensor& buffer, const MessageOptions& options);
 
 }  // namespace peerlane::detail

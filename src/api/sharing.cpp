@@ -1,6 +1,6 @@
 // share, open and revoke.
 
-#include "api/handles.hpp"
+#include "api/ordering.hpp"
 #include "peerlane/error.hpp"
 
 namespace peerlane {
@@ -11,31 +11,26 @@ using detail::Access;
 std::string share_entries(std::span<const Bundle::Entry> entries, bool is_bundle,
                           const ShareOptions& options) {
   if (entries.empty()) throw std::invalid_argument("an empty bundle has nothing to share");
-  if (options.ttl && !(options.ttl->count() > 0))
-    throw std::invalid_argument("a share's ttl must be more than zero");
   const detail::SharedCore& core = Access::of(entries[0].second).core;
   core->check_open();
 
-  shares::Listing listing{{}, is_bundle, options.writable, options.name};
-  std::vector<shares::SharedRegion> regions;
+  shares::Listing listing{{}, is_bundle};
   for (const auto& [name, entry] : entries) {
     const auto& [owner, view] = Access::of(entry);
     if (view.is_far())
       throw std::invalid_argument("a far view cannot be shared; pass on the token that opened it");
     if (owner != core) throw std::invalid_argument("a bundle's views must be of one context to be shared");
-    listing.entries.push_back({name, view.region(), view.selection()});
-    regions.push_back(view.region());
+    listing.entries.push_back(
+        {name, view.region(), detail::with_lists_read(*core, view, options.after, {}).selection()});
   }
-  std::optional<sync::Prerequisites> after = detail::to_prerequisites(options.after);
-  if (!after) shares::add_current_streams(after.emplace(), regions);
-  return core->listener.ticket_for(
-      core->shelf.add(std::move(listing), std::move(*after), os::deadline_after(options.ttl)));
+  return detail::share(core, std::move(listing), options);
 }
 
 Opened to_opened(const detail::SharedCore& core, const shares::Opener::Result& share) {
   const auto view_of = [&](std::uint32_t entry) {
     return Access::make<View>(detail::ViewHandle{core, {share, entry}});
   };
+  if (share->is_signal) return Opened(Access::make<Signal>(detail::SignalHandle{core, nullptr, share}));
   if (!share->is_bundle) return Opened(view_of(0));
   std::vector<Bundle::Entry> entries;
   entries.reserve(share->entries.size());
@@ -44,6 +39,19 @@ Opened to_opened(const detail::SharedCore& core, const shares::Opener::Result& s
 }
 
 }  // namespace
+
+std::string detail::share(const SharedCore& core, shares::Listing listing, const ShareOptions& options) {
+  if (options.ttl && !(options.ttl->count() > 0))
+    throw std::invalid_argument("a share's ttl must be more than zero");
+  core->check_open();
+  listing.writable = options.writable;
+  listing.name = options.name;
+  std::vector<shares::SharedRegion> regions;
+  regions.reserve(listing.entries.size());
+  for (const shares::Entry& entry : listing.entries) regions.push_back(entry.region);
+  return core->listener.ticket_for(core->shelf.add(
+      std::move(listing), order_of(options.after, {}, regions).after, os::deadline_after(options.ttl)));
+}
 
 std::string View::share(const ShareOptions& options) const {
   const Bundle::Entry entry{"", *this};
@@ -54,11 +62,14 @@ std::string Bundle::share(const ShareOptions& options) const {
   return share_entries(entries(), true, options);
 }
 
-Opened Context::open(std::string_view token, TimeLimit timeout) {
-  const os::Deadline deadline = os::deadline_after(timeout);
+Opened detail::open(const SharedCore& core, std::string_view token, os::Deadline deadline) {
   const wire::Ticket ticket = wire::parse_token(token);
-  const peers::SharedPeer peer = core()->dialler.connect(ticket, core_->identity.lanes, deadline);
-  return to_opened(core_, core_->opener.open(peer, ticket, deadline));
+  const peers::SharedPeer peer = core->dialler.connect(ticket, core->identity.lanes, deadline);
+  return to_opened(core, core->opener.open(peer, ticket, deadline));
+}
+
+Opened Context::open(std::string_view token, TimeLimit timeout) {
+  return detail::open(core(), token, os::deadline_after(timeout));
 }
 
 Opened Peer::open(std::string_view name, TimeLimit timeout) const {

@@ -5,30 +5,18 @@ namespace peerlane {
 
 using detail::Access;
 
-std::optional<sync::Prerequisites> detail::to_prerequisites(const std::optional<After>& after) {
-  if (!after) return std::nullopt;
-  sync::Prerequisites prerequisites;
-  for (const auto& earlier : *after) {
-    if (const auto* transfer = std::get_if<Transfer>(&earlier)) {
-      Access::of(*transfer).status->followed = true;
-      prerequisites.add_outcome(Access::of(*transfer).status);
-    } else {
-      prerequisites.add_event(static_cast<cuda::EventHandle>(std::get<CudaEvent>(earlier).handle));
-    }
-  }
-  return prerequisites;
-}
-
-Transfer detail::start(const SharedCore& core, const transfer::Prepared& prepared,
-                       const CopyOptions& options) {
-  return Access::make<Transfer>(
-      TransferHandle{core, core->engine.start(prepared, to_prerequisites(options.after), options.notice)});
-}
-
 void Transfer::wait(TimeLimit timeout) const {
-  const auto& [core, status] = Access::of(*this);
-  if (!core->engine.wait(*status, os::deadline_after(timeout))) {
-    throw Timeout("the transfer is still running, or waiting for earlier work; wait again, or cancel it");
+  const auto& [core, status, receiver] = Access::of(*this);
+  const os::Deadline deadline = os::deadline_after(timeout);
+  if (captured() && !done()) {
+    if (const std::exception_ptr failure = error()) std::rethrow_exception(failure);
+    throw Unsupported(
+        "this transfer is in a CUDA graph; synchronise the graph's stream, and then look at its error");
+  }
+  if (receiver && !status->is_settled()) receiver->wait_briefly(*status, deadline);
+  if (!core->engine.wait(*status, deadline)) {
+    throw Timeout(
+        "the transfer is still running, or waiting for earlier work or its peer; wait again, or cancel it");
   }
   status->observed = true;
   if (status->failure()) status->failure()->raise();
@@ -36,17 +24,33 @@ void Transfer::wait(TimeLimit timeout) const {
 
 bool Transfer::done() const noexcept { return !handle_ || handle_->status->is_settled(); }
 
+bool Transfer::captured() const { return Access::of(*this).status->inspect_replays != nullptr; }
+
 std::exception_ptr Transfer::error() const {
   transfer::Status& status = *Access::of(*this).status;
-  if (!status.is_settled() || !status.failure()) return nullptr;
+  if (captured()) status.inspect_replays();
+  std::optional<os::Failure> failure;
+  if (status.is_settled()) {
+    failure = status.failure();
+  } else if (captured()) {
+    failure = status.failure_so_far();
+  }
+  if (!failure) return nullptr;
   status.observed = true;
-  return status.failure()->exception();
+  return failure->exception();
+}
+
+void Transfer::on_done(std::function<void()> then) const {
+  if (!then) throw std::invalid_argument("on_done needs a function");
+  Access::of(*this).status->then(std::move(then));
 }
 
 bool Transfer::cancel(TimeLimit timeout) const {
-  const auto& [core, status] = Access::of(*this);
+  const auto& [core, status, receiver] = Access::of(*this);
   const os::Deadline deadline = os::deadline_after(timeout);
-  status->cancelled = true;
+  if (!done()) status->stop({os::Failure::Kind::cancelled, "the transfer was cancelled"});
+  if (captured() && !done())
+    throw StillInUse("this transfer is in a CUDA graph, which holds its memory until it is destroyed");
   if (!core->engine.wait(*status, deadline)) {
     throw StillInUse("the transfer has been told to stop, but still touches its memory; repeat this call");
   }
@@ -55,9 +59,9 @@ bool Transfer::cancel(TimeLimit timeout) const {
   return won;
 }
 
-Lane Transfer::lane() const { return Access::of(*this).status->itinerary->lane(); }
-Route Transfer::route() const { return Access::of(*this).status->itinerary->route(); }
-std::uint64_t Transfer::nbytes() const { return Access::of(*this).status->itinerary->bytes; }
+Lane Transfer::lane() const { return Access::of(*this).status->summary().lane; }
+Route Transfer::route() const { return Access::of(*this).status->summary().route(); }
+std::uint64_t Transfer::nbytes() const { return Access::of(*this).status->summary().bytes; }
 
 Plan::Plan(std::unique_ptr<detail::PlanHandle> handle) : handle_(std::move(handle)) {}
 Plan::Plan(Plan&&) noexcept = default;

@@ -1,6 +1,6 @@
 #include <fmt/core.h>
 
-#include "api/handles.hpp"
+#include "api/ordering.hpp"
 #include "peerlane/error.hpp"
 
 namespace peerlane {
@@ -46,6 +46,25 @@ View View::take(int axis, std::span<const std::int64_t> indices) const {
   return after(*this, Kind::take, joined(std::array<std::int64_t, 1>{axis}, indices));
 }
 
+View View::take(int axis, const View& indices) const {
+  const auto& [core, view] = Access::of(*this);
+  const shares::View& list = Access::of(indices).view;
+  const layout::Selection& entries = list.selection();
+  if (list.is_far()) throw std::invalid_argument("an index list must be near memory");
+  if (entries.shape.size() != 1 || (entries.dtype != DType::int32 && entries.dtype != DType::int64)) {
+    throw std::invalid_argument(
+        fmt::format("an index list must have one axis of int32 or int64, not shape {} of {}",
+                    layout::to_string(entries.shape), to_string(entries.dtype)));
+  }
+  if (entries.nbytes() == 0) return take(axis, std::span<const std::int64_t>());
+  if (list.is_live() ||
+      (list.device().is_cuda() && (entries.layout.pieces || !entries.layout.outer_dims().empty())))
+    throw std::invalid_argument("an index list on a GPU must be contiguous");
+  core->check_open();
+  if (!list.device().is_cuda()) return take(axis, detail::read_list(*core, list, After(), {}));
+  return Access::make<View>(detail::ViewHandle{core, view.taking(axis, list)});
+}
+
 View View::permute(const std::vector<int>& axes) const {
   return after(*this, Kind::permute, {axes.begin(), axes.end()});
 }
@@ -70,9 +89,9 @@ void View::read(std::span<std::byte> into) const {
         fmt::format("the view has {} bytes, but the buffer has {}", nbytes(), into.size()));
   }
   const Tensor buffer{.data = into.data(), .shape = shape(), .dtype = dtype(), .device = Device::cpu()};
-  const shares::View dst(std::make_shared<shares::Region>(std::span(&buffer, 1), false));
+  const shares::View dst = shares::View::of(buffer);
   const transfer::Pair pair{&dst, &view};
-  detail::start(core, core->engine.prepare({&pair, 1}), {}).wait();
+  detail::copy(core, {&pair, 1}, {}).wait();
 }
 
 Tensor Region::tensor() const { return Access::of<View>(*this).view.region()->tensor(); }
@@ -80,12 +99,12 @@ Tensor Region::tensor() const { return Access::of<View>(*this).view.region()->te
 void Region::close(TimeLimit timeout) const {
   const auto& [core, view] = Access::of<View>(*this);
   const os::Deadline deadline = core->patient_deadline(timeout);
-  if (core->fork_depth != os::fork_depth()) return;
+  if (core->is_inherited()) return;
   shares::Region& region = *view.region();
   region.shut();
   core->shelf.revoke_all_of(region, deadline);
   if (!os::poll_until(deadline, [&] { return region.is_unused(); })) {
-    throw StillInUse("a transfer still uses the region; wait for it or cancel it, and repeat this call");
+    throw StillInUse("a transfer or a CUDA graph still uses the region; end that, and repeat this call");
   }
   region.release();
 }

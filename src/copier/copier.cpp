@@ -10,10 +10,6 @@ namespace {
 
 using route::Residence;
 
-bool reaches(int gpu, const Operand& operand) {
-  return operand.on_gpu() ? operand.gpu == gpu : operand.residence == Residence::pinned;
-}
-
 void copy_staged(const Operand& dst, const Operand& src, layout::Range range, const Stop& stop) {
   if (!src.on_gpu()) {
     return unpack_slices(dst, range, stop, [&](std::span<std::byte> slice, std::uint64_t position) {
@@ -35,22 +31,24 @@ void copy_staged(const Operand& dst, const Operand& src, layout::Range range, co
 
 void Copier::prepare(int gpu) { GpuStation::of(gpu); }
 
-void Copier::start(const Operand& dst, const Operand& src, const sync::SharedWork& work) {
-  if (dst.sequence.bytes() == 0) return;
-  if (!dst.on_gpu() && !src.on_gpu()) return start_on_cpu(dst, src, work);
-  const int gpu = dst.on_gpu() ? dst.gpu : src.gpu;
-  reaches(gpu, dst) && reaches(gpu, src) ? start_on_gpu(dst, src, work) : start_staged(dst, src, work);
+void Copier::start(const Operand& dst, const Operand& src, layout::Range range,
+                   const sync::SharedWork& work) {
+  if (range.bytes == 0) return;
+  if (!dst.on_gpu() && !src.on_gpu()) return start_on_cpu(dst, src, range, work);
+  direct_gpu(dst, src) ? start_on_gpu(dst, src, range, work) : start_staged(dst, src, range, work);
 }
 
-void Copier::start_on_cpu(const Operand& dst, const Operand& src, const sync::SharedWork& work) {
-  const std::uint64_t bytes = dst.sequence.bytes();
-  if (bytes <= route::thresholds::inline_copy) return copy_on_cpu(dst.sequence, src.sequence, {0, 0, bytes});
-  sync::spread(threads_, work, bytes, route::thresholds::cpu_chunk, [&dst, &src](layout::Range chunk) {
+void Copier::start_on_cpu(const Operand& dst, const Operand& src, layout::Range range,
+                          const sync::SharedWork& work) {
+  if (range.bytes <= route::thresholds::inline_copy)
+    return copy_on_cpu(dst.sequence, src.sequence, {range.from, range.from, range.bytes});
+  sync::spread(threads_, work, range, route::thresholds::cpu_chunk, [&dst, &src](layout::Range chunk) {
     copy_chunk_on_cpu(dst.sequence, src.sequence, {chunk.from, chunk.from, chunk.bytes});
   });
 }
 
-void Copier::start_on_gpu(const Operand& dst, const Operand& src, const sync::SharedWork& work) {
+void Copier::start_on_gpu(const Operand& dst, const Operand& src, layout::Range range,
+                          const sync::SharedWork& work) {
   struct InFlight {
     InFlight(sync::SharedWork held, const Operand& dst, const Operand& src)
         : work(std::move(held)), copy(dst, src) {}
@@ -60,15 +58,17 @@ void Copier::start_on_gpu(const Operand& dst, const Operand& src, const sync::Sh
     Ticket ticket;
   };
   const auto flight = std::make_shared<InFlight>(work, dst, src);
-  flight->ticket = flight->copy.enqueue({0, 0, dst.sequence.bytes()});
+  flight->ticket = flight->copy.enqueue({range.from, range.from, range.bytes});
   watcher_.watch([ticket = &flight->ticket] { return ticket->is_reached(); },
                  [flight] {
                    if (flight->ticket.failure()) flight->work->fail(*flight->ticket.failure());
+                   if (auto failure = flight->copy.take_failure()) flight->work->fail(std::move(*failure));
                  });
 }
 
-void Copier::start_staged(const Operand& dst, const Operand& src, const sync::SharedWork& work) {
-  sync::spread(threads_, work, dst.sequence.bytes(), route::thresholds::pipeline_chunk,
+void Copier::start_staged(const Operand& dst, const Operand& src, layout::Range range,
+                          const sync::SharedWork& work) {
+  sync::spread(threads_, work, range, route::thresholds::pipeline_chunk,
                [&dst, &src, &running = *work](layout::Range chunk) {
                  copy_staged(dst, src, chunk, [&] { return running.should_stop(); });
                });

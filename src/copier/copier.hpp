@@ -15,12 +15,15 @@ class Copier {
   static void prepare(int gpu);
 
   /// Holds `work` until the copy has ended. The work must keep both operands alive.
-  void start(const Operand& dst, const Operand& src, const sync::SharedWork& work);
+  void start(const Operand& dst, const Operand& src, layout::Range range, const sync::SharedWork& work);
 
  private:
-  void start_on_cpu(const Operand& dst, const Operand& src, const sync::SharedWork& work);
-  void start_on_gpu(const Operand& dst, const Operand& src, const sync::SharedWork& work);
-  void start_staged(const Operand& dst, const Operand& src, const sync::SharedWork& work);
+  void start_on_cpu(const Operand& dst, const Operand& src, layout::Range range,
+                    const sync::SharedWork& work);
+  void start_on_gpu(const Operand& dst, const Operand& src, layout::Range range,
+                    const sync::SharedWork& work);
+  void start_staged(const Operand& dst, const Operand& src, layout::Range range,
+                    const sync::SharedWork& work);
 
   os::ThreadPool& threads_;
   sync::Watcher& watcher_;

@@ -18,32 +18,30 @@ constexpr std::chrono::milliseconds fault_check_interval{5};
 
 }  // namespace
 
-Ticket::Ticket(int gpu, GpuQueue& queue)
-    : gpu_(gpu), queue_(&queue), next_fault_check_(os::Clock::now() + fault_check_interval) {
+FaultCheck::FaultCheck(int gpu) : gpu_(gpu), next_(os::Clock::now() + fault_check_interval) {}
+
+bool FaultCheck::has_faulted() {
+  if (!failure_ && os::Clock::now() >= next_) {
+    next_ = os::Clock::now() + fault_check_interval;
+    failure_ = GpuStation::of(gpu_).fault();
+  }
+  return failure_.has_value();
+}
+
+Ticket::Ticket(int gpu, GpuQueue& queue) : queue_(&queue), fault_(gpu) {
   const std::lock_guard lock(queue.mutex);
-  number_ = ++queue.issued;
+  number_ = queue.issued + 1;
   check(queue.completed->raise_on(queue.stream.get(), number_), "queueing a GPU copy");
+  queue.issued = number_;
 }
 
 bool Ticket::is_reached() {
-  if (queue_ == nullptr || failure_ || queue_->completed->reached(number_)) return true;
-  // After a fault the counter stays where it is, and only the driver knows.
-  if (os::Clock::now() < next_fault_check_) return false;
-  next_fault_check_ = os::Clock::now() + fault_check_interval;
-  try {
-    const cuda::OnGpu on_gpu(gpu_);
-    const cuda::Result state = driver().cuStreamQuery(queue_->stream.get());
-    if (state != cuda::not_ready) check(state, "a GPU copy");
-    return false;
-  } catch (const Error&) {
-    failure_ = os::Failure::current();
-    return true;
-  }
+  return queue_ == nullptr || queue_->completed->reached(number_) || fault_.has_faulted();
 }
 
 void Ticket::wait() {
   os::poll_until(os::never, [this] { return is_reached(); });
-  if (failure_) failure_->raise();
+  if (failure()) failure()->raise();
 }
 
 GpuStation& GpuStation::of(int gpu) {
@@ -60,16 +58,19 @@ GpuStation::GpuStation(int gpu) : gpu_(gpu) {
   const cuda::OnGpu on_gpu(gpu);
   cuda::ModuleHandle module = nullptr;
   check(driver().cuModuleLoadData(&module, cuda::kernel_image()), "loading peerlane's kernels");
-  const auto load = [&](std::size_t words, const char* name) {
+  const auto load = [&](const char* name) {
     cuda::FunctionHandle function = nullptr;
     int threads = 0;
     check(driver().cuModuleGetFunction(&function, module, name), "loading a kernel");
     // Asking for an attribute completes a lazy load.
     check(driver().cuFuncGetAttribute(&threads, 0, function), "loading a kernel");
-    kernels_.push_back({words, function});
+    return function;
   };
-#define PEERLANE_LOAD(words) load(words, "peerlane_copy_" #words);
+#define PEERLANE_LOAD(words) kernels_.push_back({words, load("peerlane_copy_" #words)});
   PEERLANE_KERNEL_SIZES(PEERLANE_LOAD)
+#undef PEERLANE_LOAD
+#define PEERLANE_LOAD(words) flexible_kernels_.push_back({words, load("peerlane_flexible_" #words)});
+  PEERLANE_FLEXIBLE_SIZES(PEERLANE_LOAD)
 #undef PEERLANE_LOAD
 
   std::byte* counters = cuda::allocate_pinned_forever(queue_count * sizeof(sync::Counter));
@@ -78,6 +79,29 @@ GpuStation::GpuStation(int gpu) : gpu_(gpu) {
     queue.completed = new (counters) sync::Counter;
     counters += sizeof(sync::Counter);
   }
+}
+
+std::optional<os::Failure> GpuStation::fault() const {
+  try {
+    const cuda::OnGpu on_gpu(gpu_);
+    const cuda::Result state = driver().cuStreamQuery(queues_.front().stream.get());
+    if (state != cuda::not_ready) check(state, "a GPU copy");
+    return std::nullopt;
+  } catch (const Error&) {
+    return os::Failure::current();
+  }
+}
+
+os::Duration GpuStation::stalled_for() {
+  const os::Deadline now = os::Clock::now();
+  os::Duration longest{};
+  for (std::size_t i = 0; i < queue_count; ++i) {
+    const std::uint64_t next = queues_[i].completed->value() + 1;
+    if (next > queues_[i].issued) continue;
+    if (progress_[i].first != next) progress_[i] = {next, now};
+    longest = std::max(longest, now - progress_[i].second);
+  }
+  return longest;
 }
 
 GpuStation::Lent GpuStation::lend_queue() {

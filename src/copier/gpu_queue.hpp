@@ -21,8 +21,23 @@ struct GpuQueue {
   cuda::Stream stream;
   sync::Counter* completed = nullptr;
   std::mutex mutex;
-  std::uint64_t issued = 0;
+  std::atomic<std::uint64_t> issued = 0;
   std::atomic<int> users = 0;
+};
+
+/// After a fault on a GPU its counters stay where they are, and only the driver knows. This asks now and
+/// then.
+class FaultCheck {
+ public:
+  explicit FaultCheck(int gpu = 0);
+
+  bool has_faulted();
+  const std::optional<os::Failure>& failure() const { return failure_; }
+
+ private:
+  int gpu_;
+  os::Deadline next_;
+  std::optional<os::Failure> failure_;
 };
 
 /// A point in a queue's work. A default one has been reached.
@@ -34,17 +49,15 @@ class Ticket {
 
   /// True once that work has ended, well or in a fault.
   bool is_reached();
-  const std::optional<os::Failure>& failure() const { return failure_; }
+  const std::optional<os::Failure>& failure() const { return fault_.failure(); }
 
   /// Blocks, and throws the fault if there was one.
   void wait();
 
  private:
-  int gpu_ = 0;
   GpuQueue* queue_ = nullptr;
   std::uint64_t number_ = 0;
-  os::Deadline next_fault_check_;
-  std::optional<os::Failure> failure_;
+  FaultCheck fault_;
 };
 
 /// What the library keeps on one GPU, for the life of the process.
@@ -71,7 +84,14 @@ class GpuStation {
   Lent lend_queue();
 
   /// Smallest first.
-  std::span<const Kernel> kernels() const { return kernels_; }
+  std::span<const Kernel> kernels(bool flexible) const { return flexible ? flexible_kernels_ : kernels_; }
+
+  /// A fault ends all work on the GPU, whichever stream it was on.
+  std::optional<os::Failure> fault() const;
+
+  /// How long some queue has had work and finished none, as far as calls of this have seen. It makes no
+  /// driver call, and is for one thread.
+  os::Duration stalled_for();
 
   /// Room for a program that is too large for a launch. It comes back here when dropped, because freeing
   /// would wait for the whole GPU.
@@ -82,7 +102,10 @@ class GpuStation {
 
   int gpu_;
   std::vector<Kernel> kernels_;
+  std::vector<Kernel> flexible_kernels_;
   std::array<GpuQueue, queue_count> queues_;
+  /// For each queue, the number that it was last seen to work towards, and since when.
+  std::array<std::pair<std::uint64_t, os::Deadline>, queue_count> progress_{};
   std::mutex mutex_;
   std::array<std::vector<std::shared_ptr<memory::Block>>, 64>
       spare_scratch_;  ///< By the logarithm of the size.

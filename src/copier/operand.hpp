@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <span>
 
+#include <optional>
 #include "layout/sequence.hpp"
 #include "route/route.hpp"
 
@@ -16,6 +17,9 @@ struct Operand {
   bool use_sms = true;
 
   bool on_gpu() const { return residence == route::Residence::gpu; }
+  bool is_reached_by(int other) const {
+    return on_gpu() ? gpu == other : residence == route::Residence::pinned;
+  }
 
   static Operand of(std::span<const std::byte> buffer, route::Residence residence) {
     Operand operand{{}, residence};
@@ -23,6 +27,13 @@ struct Operand {
     return operand;
   }
 };
+
+/// The GPU that can make a copy by itself, if there is one.
+inline std::optional<int> direct_gpu(const Operand& dst, const Operand& src) {
+  const Operand& side = dst.on_gpu() ? dst : src;
+  if (side.on_gpu() && dst.is_reached_by(side.gpu) && src.is_reached_by(side.gpu)) return side.gpu;
+  return std::nullopt;
+}
 
 /// `bytes` from one position of the source to one of the destination.
 struct Move {

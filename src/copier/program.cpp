@@ -38,6 +38,13 @@ Steps append_table(Program& program, const layout::Table& table) {
   return {Word{1} << shift, at | width << kernel::entry_width_shift};
 }
 
+Steps append_live_table(Program& program, const layout::LiveList& list) {
+  const std::size_t at = program.size();
+  program.insert(program.end(), {list.address, static_cast<Word>(list.bound)});
+  return {static_cast<Word>(list.stride),
+          at | list.entry_bytes * 8 << kernel::entry_width_shift | kernel::live_table};
+}
+
 /// Gives where it is, and moves `origin` by what the tables leave out.
 Word append_pattern(Program& program, const layout::Sequence::Pattern& pattern, Word& origin) {
   const std::size_t at = program.size();
@@ -48,7 +55,9 @@ Word append_pattern(Program& program, const layout::Sequence::Pattern& pattern, 
   for (const Word word : {pattern.run_bytes, segments_at, pattern.dims.size()}) program[next++] = word;
   for (auto dim = pattern.dims.rbegin(); dim != pattern.dims.rend(); ++dim) {
     Steps steps{static_cast<Word>(dim->stride), 0};
-    if (dim->table) {
+    if (dim->is_live()) {
+      steps = append_live_table(program, *dim->table->live);
+    } else if (dim->table) {
       steps = append_table(program, *dim->table);
       origin += dim->table->hull.low;
     }

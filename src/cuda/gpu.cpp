@@ -76,6 +76,10 @@ std::optional<int> any_gpu_in_use() {
   return first_gpu_in_use([](int) { return true; });
 }
 
+std::optional<int> gpu_with_context(ContextHandle context) {
+  return first_gpu_in_use([&](int gpu) { return primary_context(gpu) == context; });
+}
+
 OnGpu::OnGpu(int gpu) {
   ContextHandle context = primary_context(gpu);
   check(driver().cuCtxPushCurrent_v2(context), "selecting a GPU");

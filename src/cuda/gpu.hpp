@@ -20,6 +20,9 @@ std::optional<int> find_gpu_in_use(const Uuid& uuid);
 /// Some GPU on which this process has a context.
 std::optional<int> any_gpu_in_use();
 
+/// The GPU whose primary context that is.
+std::optional<int> gpu_with_context(ContextHandle context);
+
 /// Makes a GPU's primary context current for a scope, creating it if need be. It also keeps our calls from
 /// invalidating a graph capture that the application is making.
 class OnGpu {

@@ -19,7 +19,8 @@ std::int64_t common_run(const Selection& a, const Selection& b) {
 
 std::optional<Step> better_axis_order(const Selection& dst, const Selection& src) {
   const std::int64_t run = common_run(dst, src);
-  if (run >= std::min(long_enough, dst.nbytes()) || dst.layout.pieces || src.layout.pieces)
+  if (run >= std::min(long_enough, dst.nbytes()) || dst.has_live_list() || src.has_live_list() ||
+      dst.layout.pieces || src.layout.pieces)
     return std::nullopt;
 
   std::vector<Offset> first_steps(dst.shape.size());

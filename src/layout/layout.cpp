@@ -30,7 +30,7 @@ void Layout::simplify() {
   std::size_t kept = 0;
   for (Dim& dim : dims) {
     Dim* outer = kept == 0 ? nullptr : &dims[kept - 1];
-    if (dim.extent == 1) {
+    if (dim.extent == 1 && !dim.is_live()) {
       origin += dim.offset(0);
     } else if (outer != nullptr && !outer->table && !dim.table && outer->stride == dim.stride * dim.extent) {
       *outer = {outer->extent * dim.extent, dim.stride};

@@ -8,6 +8,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -27,9 +28,22 @@ struct Hull {
   Offset high = 0;
 };
 
+/// An index list in GPU memory, which only the kernel reads.
+struct LiveList {
+  std::uint64_t address = 0;
+  int gpu = 0;
+  std::int64_t entries = 0;
+  std::size_t entry_bytes = 0;
+  /// Of the axis that it indexes.
+  std::int64_t bound = 0;
+  Offset stride = 0;
+};
+
 struct Table {
   std::vector<Offset> offsets;
   Hull hull;
+  /// If set, the offsets are zeros that stand in for it, and the hull is the whole axis.
+  std::optional<LiveList> live{};
 };
 
 /// One loop of the nest that walks a layout: a stride, or a table of offsets.
@@ -41,6 +55,7 @@ struct Dim {
   Offset offset(std::int64_t index) const { return table ? table->offsets[index] : index * stride; }
   Hull hull() const;
   bool crosses_segments() const;
+  bool is_live() const { return table && table->live; }
 };
 
 using Dims = std::vector<Dim>;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 #include <utility>
+#include "peerlane/error.hpp"
 
 namespace peerlane::layout {
 namespace {
@@ -75,6 +76,19 @@ class Isolated {
   Layout restride(std::int64_t start, std::int64_t length, std::int64_t step) && {
     result_.origin += start * middle_[0].stride;
     result_.dims.push_back({length, step * middle_[0].stride});
+    return finish();
+  }
+
+  Layout index_by(LiveList list) && {
+    if (!middle_.empty() && !is_one_stride()) {
+      throw Unsupported(
+          "an index list on a GPU needs an evenly strided axis; apply it before other lists or a reshape");
+    }
+    check_table_size(list.entries);
+    list.bound = axis_.extent;
+    list.stride = middle_.empty() ? 0 : middle_[0].stride;
+    Table table{std::vector<Offset>(list.entries), hull(middle_), list};
+    result_.dims.push_back({list.entries, 0, std::make_shared<const Table>(std::move(table))});
     return finish();
   }
 
@@ -181,6 +195,8 @@ Layout slice(const Layout& layout, Axis axis, std::int64_t start, std::int64_t l
 Layout take(const Layout& layout, Axis axis, std::span<const std::int64_t> indices) {
   return Isolated(layout, axis).tabulate(std::ssize(indices), [&](std::int64_t i) { return indices[i]; });
 }
+
+Layout take(const Layout& layout, Axis axis, LiveList list) { return Isolated(layout, axis).index_by(list); }
 
 Layout permute(const Layout& layout, std::span<const std::int64_t> all_extents,
                std::span<const std::int64_t> all_order) {

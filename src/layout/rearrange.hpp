@@ -20,6 +20,9 @@ Layout slice(const Layout& layout, Axis axis, std::int64_t start, std::int64_t l
 
 Layout take(const Layout& layout, Axis axis, std::span<const std::int64_t> indices);
 
+/// Fills in the list's bound and stride. Throws `Unsupported` unless the axis is one stride.
+Layout take(const Layout& layout, Axis axis, LiveList list);
+
 /// `extents` multiply to the layout's bytes, and `order` lists the old axis for each new one.
 Layout permute(const Layout& layout, std::span<const std::int64_t> extents,
                std::span<const std::int64_t> order);

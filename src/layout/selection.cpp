@@ -7,7 +7,9 @@
 #include <numeric>
 #include <stdexcept>
 
+#include <iterator>
 #include "layout/rearrange.hpp"
+#include "peerlane/error.hpp"
 
 namespace peerlane::layout {
 namespace {
@@ -188,11 +190,7 @@ Selection in_pieces(const Selection& from, Arguments offsets, Arguments lengths)
   return result;
 }
 
-}  // namespace
-
-std::int64_t Selection::nbytes() const { return product(shape) * item_bytes(dtype); }
-
-Selection apply(const Selection& from, const Step& step) {
+Selection applied(const Selection& from, const Step& step) {
   const Arguments given = step.arguments;
   const std::size_t half = given.size() / 2;
   using enum Step::Kind;
@@ -207,6 +205,45 @@ Selection apply(const Selection& from, const Step& step) {
   if (step.kind == pieces && given.size() % 2 == 0)
     return in_pieces(from, given.first(half), given.last(half));
   throw std::invalid_argument("an operation on a view is malformed");
+}
+
+std::ptrdiff_t live_lists(const Selection& selection) {
+  return std::ranges::count_if(selection.layout.dims, &Dim::is_live);
+}
+
+/// Live lists survive only where `change` carries their dims over whole.
+template <class Change>
+Selection keeping_live_lists(const Selection& from, std::ptrdiff_t added, Change&& change) {
+  // A list of one entry belongs to no axis in particular, so it stands aside.
+  Selection rest = from;
+  const auto is_single = [](const Dim& dim) { return dim.extent == 1; };
+  std::erase_if(rest.layout.dims, is_single);
+  Selection result = change(rest);
+  if (result.nbytes() == 0) return result;
+  Dims& dims = result.layout.dims;
+  std::ranges::copy_if(from.layout.dims, std::inserter(dims, dims.begin()), is_single);
+  if (live_lists(result) == live_lists(from) + added && !result.layout.pieces) return result;
+  throw Unsupported(
+      "an axis that is indexed by a list on a GPU cannot be cut again; subscript the list instead");
+}
+
+}  // namespace
+
+std::int64_t Selection::nbytes() const { return product(shape) * item_bytes(dtype); }
+
+bool Selection::has_live_list() const { return live_lists(*this) != 0; }
+
+Selection apply(const Selection& from, const Step& step) {
+  if (!from.has_live_list()) return applied(from, step);
+  return keeping_live_lists(from, 0, [&](const Selection& rest) { return applied(rest, step); });
+}
+
+Selection take(const Selection& from, std::int64_t axis, const LiveList& list) {
+  const std::size_t checked = checked_axis(from, axis);
+  if (from.shape[checked] == 0 && list.entries > 0) throw_out_of_range(0, checked, 0);
+  return keeping_live_lists(from, 1, [&](const Selection& rest) {
+    return resized(rest, checked, list.entries, [&](Axis cut) { return take(rest.layout, cut, list); });
+  });
 }
 
 std::int64_t checked_nbytes(const Shape& shape, DType dtype) {

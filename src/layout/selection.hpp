@@ -22,6 +22,7 @@ struct Selection {
   std::optional<std::int64_t> repeated_index{};
 
   std::int64_t nbytes() const;
+  bool has_live_list() const;
 };
 
 /// One operation on a view. A peer sends these rather than offsets, so it cannot reach past its share.
@@ -43,6 +44,9 @@ struct Step {
 
 /// Throws `std::invalid_argument` or `std::out_of_range` for any step that does not fit.
 Selection apply(const Selection& from, const Step& step);
+
+/// Like a `take` step.
+Selection take(const Selection& from, std::int64_t axis, const LiveList& list);
 
 /// The bytes in a tensor. Throws `std::invalid_argument` for a shape that no tensor can have.
 std::int64_t checked_nbytes(const Shape& shape, DType dtype);

@@ -52,6 +52,16 @@ void Sequence::append(Address address, std::uint64_t bytes) {
   bytes_ += bytes;
 }
 
+std::vector<LiveList> Sequence::live_lists() const {
+  std::vector<LiveList> lists;
+  for (const Pattern& pattern : patterns_) {
+    for (const Dim& dim : pattern.dims) {
+      if (dim.is_live()) lists.push_back(*dim.table->live);
+    }
+  }
+  return lists;
+}
+
 Cursor::Cursor(const Sequence& sequence, std::uint64_t position) : sequence_(&sequence) {
   const auto parts = sequence.parts();
   if (parts.empty()) return;

@@ -46,6 +46,9 @@ class Sequence {
   std::span<const Part> parts() const { return parts_; }
   const Pattern& pattern(const Part& part) const { return patterns_[part.pattern]; }
 
+  /// Only a kernel on their GPU can walk a sequence that has these.
+  std::vector<LiveList> live_lists() const;
+
  private:
   std::vector<Part> parts_;
   std::vector<Pattern> patterns_;

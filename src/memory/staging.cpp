@@ -10,29 +10,24 @@
 #include "route/thresholds.hpp"
 
 namespace peerlane::memory {
-namespace {
-
-constexpr std::size_t staging_bytes = 2 * route::thresholds::pinned_slice;
-
-}  // namespace
 
 struct PinnedStaging::Pool {
   std::mutex mutex;
   std::condition_variable returned;
   std::vector<std::byte*> free;
-  std::size_t unmade = route::thresholds::pinned_total / 2 / staging_bytes;
+  std::size_t unmade = route::thresholds::pinned_total / 3 / size;
 };
 
 std::optional<PinnedStaging> PinnedStaging::borrow(Use use, int gpu, const std::function<bool()>& give_up) {
-  Pool& pool = os::per_process<std::array<Pool, 2>>()[static_cast<std::size_t>(use)];
+  Pool& pool = os::per_process<std::array<Pool, 3>>()[static_cast<std::size_t>(use)];
   std::unique_lock lock(pool.mutex);
   while (pool.free.empty() && pool.unmade == 0) {
-    pool.returned.wait_for(lock, std::chrono::milliseconds(10));
     if (give_up()) return std::nullopt;
+    pool.returned.wait_for(lock, std::chrono::milliseconds(10));
   }
   if (pool.free.empty()) {
     const cuda::OnGpu on_gpu(gpu);
-    pool.free.push_back(cuda::allocate_pinned_forever(staging_bytes));
+    pool.free.push_back(cuda::allocate_pinned_forever(size));
     --pool.unmade;
   }
   PinnedStaging staging(pool, pool.free.back());
@@ -50,6 +45,6 @@ PinnedStaging::~PinnedStaging() {
   pool_->returned.notify_one();
 }
 
-std::span<std::byte> PinnedStaging::bytes() const { return {memory_, staging_bytes}; }
+std::span<std::byte> PinnedStaging::bytes() const { return {memory_, size}; }
 
 }  // namespace peerlane::memory

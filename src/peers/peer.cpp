@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 
 #include "peerlane/error.hpp"
+#include "wire/peer_messages.hpp"
 
 namespace peerlane::peers {
 
@@ -28,7 +29,15 @@ void Peer::send_frame(const wire::Frame& frame) {
   const std::lock_guard lock(mutex_);
   if (is_lost()) return;
   outbox_.push_back(std::move(outgoing));
+  if (wire::is_flushed_for(frame.type)) ++sent_;
   if (!awaiting_room_) write_outbox();
+}
+
+bool Peer::confirm(os::Deadline deadline) {
+  const std::uint64_t mark = sent_;
+  if (asked_.exchange(mark) != mark) send(wire::Flush{mark});
+  os::poll_until(deadline, [&] { return confirmed_ >= mark || is_lost(); });
+  return confirmed_ >= mark;
 }
 
 void Peer::flush() {
@@ -67,6 +76,7 @@ std::optional<wire::Frame> Peer::receive() {
   const std::size_t before = reader_.received();
   std::optional<wire::Frame> frame = reader_.read(*socket_);
   if (frame || reader_.received() != before) last_heard_ = os::Clock::now();
+  if (frame && wire::is_flushed_for(frame->type)) ++handled_;
   return frame;
 }
 

@@ -9,6 +9,7 @@
 #include "os/reactor.hpp"
 #include "route/route.hpp"
 #include "sync/outcome.hpp"
+#include "sync/weak_list.hpp"
 #include "wire/frame.hpp"
 #include "wire/ticket.hpp"
 
@@ -51,6 +52,12 @@ class Peer {
     send_frame(wire::to_frame(message));
   }
 
+  /// True if the peer has handled all that was sent before the call. False at the deadline, or once it is
+  /// lost.
+  bool confirm(os::Deadline deadline);
+
+  /// It was lost because it closed its context.
+  bool said_goodbye() const { return said_goodbye_; }
   bool is_lost() const { return loss_.is_settled(); }
   /// Only once it is lost.
   const os::Failure& loss() const { return *loss_.failure(); }
@@ -61,6 +68,11 @@ class Peer {
 
   /// How a transfer fails that finds the peer gone.
   os::Failure lost_because(std::string_view cause) const;
+
+  /// The transfers that have been started towards it.
+  sync::WeakList<const sync::Outcome> transfers;
+  /// It has sent messages, which can be received even after it is lost.
+  std::atomic<bool> has_written = false;
 
  private:
   friend class Roster;
@@ -80,6 +92,12 @@ class Peer {
 
   Terms terms_;
   sync::Outcome loss_;
+  std::atomic<bool> said_goodbye_ = false;
+  // Counts of the frames that carry something for the application.
+  std::atomic<std::uint64_t> sent_ = 0;
+  std::atomic<std::uint64_t> asked_ = 0;
+  std::atomic<std::uint64_t> confirmed_ = 0;
+  std::atomic<std::uint64_t> handled_ = 0;
   unsigned fork_depth_ = os::fork_depth();
 
   std::mutex mutex_;

@@ -9,7 +9,15 @@ namespace peerlane::peers {
 using namespace std::chrono_literals;
 
 Roster::Roster(const Identity& self, os::Reactor& reactor) : self_(self), reactor_(reactor) {
-  on<wire::Goodbye>([](const SharedPeer& peer, wire::Goodbye) { peer->drop("it closed its context"); });
+  on<wire::Goodbye>([](const SharedPeer& peer, wire::Goodbye goodbye) {
+    peer->confirmed_ = goodbye.handled;
+    peer->said_goodbye_ = true;
+    peer->drop("it closed its context");
+  });
+  on<wire::Flush>([](const SharedPeer& peer, wire::Flush flush) { peer->send(wire::Flushed{flush}); });
+  on<wire::Flushed>([](const SharedPeer& peer, wire::Flushed flushed) {
+    peer->confirmed_ = std::max(peer->confirmed_.load(), flushed.mark);
+  });
 }
 
 SharedPeer Roster::add(Terms terms, os::SharedFd socket) {
@@ -34,6 +42,14 @@ SharedPeer Roster::find(const wire::ContextId& context,
     if (!peer->is_lost() && (!suits || suits(peer->terms()))) return peer;
   }
   return nullptr;
+}
+
+std::vector<SharedPeer> Roster::find_all(const wire::ContextId& context) const {
+  std::vector<SharedPeer> peers;
+  const std::lock_guard lock(mutex_);
+  for (auto [listed, end] = by_context_.equal_range(context); listed != end; ++listed)
+    peers.push_back(listed->second);
+  return peers;
 }
 
 SharedPeer Roster::find_session(std::uint64_t session) const {
@@ -64,7 +80,7 @@ void Roster::close() {
     for (const auto& [session, peer] : by_session_) peers.push_back(peer);
     changed_.notify_all();
   }
-  for (const SharedPeer& peer : peers) peer->send(wire::Goodbye{});
+  for (const SharedPeer& peer : peers) peer->send(wire::Goodbye{peer->handled_});
   // Closing a TCP socket can discard what the peer has yet to read, so there the peer closes first.
   os::poll_until(os::Clock::now() + std::min<os::Duration>(self_.peer_timeout, 1s), [&] {
     return std::ranges::all_of(peers, [](const SharedPeer& peer) {
@@ -118,7 +134,7 @@ void Roster::remove(const SharedPeer& peer) {
   while (listed->second != peer) ++listed;
   by_context_.erase(listed);
   by_session_.erase(peer->terms().session);
-  std::erase(unaccepted_, peer);
+  if (!peer->has_written) std::erase(unaccepted_, peer);
   changed_.notify_all();
 }
 

@@ -30,6 +30,7 @@ class Roster {
 
   /// Two contexts may have several connections. This gives the newest live one that suits, or null.
   SharedPeer find(const wire::ContextId& context, const std::function<bool(const Terms&)>& suits = {}) const;
+  std::vector<SharedPeer> find_all(const wire::ContextId& context) const;
   SharedPeer find_session(std::uint64_t session) const;
 
   /// True if that context has another connection whose loss has not been reported.

@@ -23,9 +23,9 @@ bool Shelf::revoke_selected(os::Deadline deadline, Select&& select) {
   const std::lock_guard lock(mutex_);
   for (const auto& share : draining) remove_later(share->id, os::Clock::now());
   throw StillInUse(
-      "a peer is still in the middle of a copy, and may be frozen. It can start no other, and the memory "
-      "stays "
-      "alive; repeat this call before reusing the memory, or end that peer's process");
+      "a peer still uses the memory: it is in mid-copy and may be frozen, or a stream, graph or channel of "
+      "its "
+      "own holds it. The memory stays alive; repeat this call before reusing it, or end that peer's process");
 }
 
 bool Shelf::revoke(std::uint64_t id, os::Deadline deadline) {
@@ -54,6 +54,18 @@ bool Shelf::revoke_all(os::Deadline deadline) {
   return revoke_selected(deadline, [&](Shares& selected) {
     for (const auto& [id, share] : shares_) selected.push_back(share);
   });
+}
+
+void Shelf::revoke_soon(std::uint64_t id) {
+  std::unique_lock lock(mutex_);
+  const auto share = find(id);
+  if (!share) return;
+  shut(*share);
+  lock.unlock();
+  if (try_to_remove(*share)) return;
+  lock.lock();
+  remove_later(id, os::Clock::now());
+  lock.unlock();
 }
 
 void Shelf::close() {

@@ -4,6 +4,7 @@
 
 #include "shares/leases.hpp"
 #include "shares/region.hpp"
+#include "sync/signal.hpp"
 
 namespace peerlane::shares {
 
@@ -19,6 +20,10 @@ struct Listing {
   bool is_bundle = false;
   bool writable = false;
   std::optional<std::string> name{};
+  /// Stands in place of the entries.
+  std::shared_ptr<sync::Signal> signal{};
+  /// The one session that may open it, with no token.
+  std::optional<std::uint64_t> granted_to{};
 };
 
 /// An `open` that awaits its answer.

@@ -3,6 +3,7 @@
 #include "shares/shelf.hpp"
 
 #include "os/log.hpp"
+#include "os/ordered_by_peer.hpp"
 #include "peerlane/error.hpp"
 
 namespace peerlane::shares {
@@ -40,6 +41,8 @@ Shelf::Shelf(const peers::Identity& self, peers::Roster& roster, os::Reactor& re
       peer->send(wire::NotOpened{open.request, os::Failure::current()});
     }
   });
+  roster.on<wire::Post>(
+      [this](const peers::SharedPeer& peer, const wire::Post& post) { on_post(*peer, post); });
   roster.on_loss([this](const peers::SharedPeer& peer) { on_loss(*peer); });
 }
 
@@ -94,6 +97,12 @@ std::shared_ptr<Share> Shelf::opened_by(const peers::Peer& peer, std::uint64_t i
 
 void Shelf::on_open(const peers::SharedPeer& peer, const wire::Open& open) {
   Asker asker{peer, open.request};
+  if (open.granted) {
+    const std::lock_guard lock(mutex_);
+    const auto share = find(open.share);
+    if (!share || share->listing.granted_to != peer->terms().session) revoked_share().raise();
+    return answer(*share, asker);
+  }
   if (!open.name) {
     const wire::Bits128 secret = self_.secret_of(open.share);
     if (!wire::same_proof(open.proof, opener_proof(secret, *peer))) {
@@ -113,6 +122,15 @@ void Shelf::on_open(const peers::SharedPeer& peer, const wire::Open& open) {
   }
   awaited_names_.emplace(*open.name, asker);
   reactor_.at(os::Clock::now() + name_wait, [this, name = *open.name, asker] { stop_awaiting(name, asker); });
+}
+
+void Shelf::on_post(const peers::Peer& peer, const wire::Post& post) const {
+  std::unique_lock lock(mutex_);
+  const auto share = find(post.share);
+  if (!share || !share->listing.signal || !share->grants.contains(peer.terms().session)) return;
+  lock.unlock();
+  const os::OrderedByPeer after_its_bytes{};
+  if (const sync::Turnstile::Pass unrevoked = share->served.enter()) share->listing.signal->add(post.count);
 }
 
 void Shelf::stop_awaiting(const std::string& name, const Asker& asker) {
@@ -136,6 +154,9 @@ void Shelf::on_loss(const peers::Peer& peer) {
     // A lost peer may only be frozen. If it is in mid-copy, its lease stays for `revoke` to wait on.
     if (grant->second) grant->second->revoke();
     if (!grant->second || grant->second->has_ended()) share->grants.erase(grant);
+    // One that closed has posted all that it meant to, and others may post the rest.
+    if (share->listing.signal && (!peer.said_goodbye() || share->grants.empty()))
+      share->listing.signal->break_off(peer.loss());
   }
 }
 
@@ -160,6 +181,8 @@ void Shelf::answer(Share& share, const Asker& asker) {
       entry.region->announce(peer);
       opened.entries.push_back({entry.name, entry.region->id(), wire::flatten(entry.selection)});
     }
+    opened.is_signal = share.listing.signal != nullptr;
+    if (opened.is_signal) share.listing.signal->mend();
     if (const GrantedLease* lease = grant(share, *peer)) opened.lease = lease->slot();
     peer->send(opened);
   } catch (const Error&) {

@@ -5,6 +5,7 @@
 #include "peers/roster.hpp"
 #include "shares/share.hpp"
 #include "sync/watcher.hpp"
+#include "wire/peer_messages.hpp"
 
 namespace peerlane::shares {
 
@@ -30,6 +31,9 @@ class Shelf {
   bool revoke_all_of(const Region& region, os::Deadline deadline);
   bool revoke_all(os::Deadline deadline);
 
+  /// Does not wait: what cannot end now goes on draining. It may run the application's deleters.
+  void revoke_soon(std::uint64_t id);
+
   /// Refuses new shares, and begins to revoke the others.
   void close();
 
@@ -37,6 +41,7 @@ class Shelf {
   using Shares = std::vector<std::shared_ptr<Share>>;
 
   void on_open(const peers::SharedPeer& peer, const wire::Open& open);
+  void on_post(const peers::Peer& peer, const wire::Post& post) const;
   void stop_awaiting(const std::string& name, const Asker& asker);
   void on_loss(const peers::Peer& peer);
   void take_effect(Share& share, const std::optional<os::Failure>& failure);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include "shares/far_region.hpp"
 #include "shares/leases.hpp"
 #include "shares/region.hpp"
@@ -35,7 +36,21 @@ class View {
   View(std::shared_ptr<const FarShare> share, std::uint32_t entry)
       : selection_(share->entries[entry].selection), share_(std::move(share)), entry_(entry) {}
 
+  /// Of a region of its own.
+  static View of(const Tensor& tensor) {
+    return View(std::make_shared<Region>(std::span(&tensor, 1), false));
+  }
+
   View after(layout::Step step) const;
+  /// A range of its bytes, in row-major order.
+  View bytes(std::uint64_t from, std::uint64_t count) const;
+  /// `take`, by a near, contiguous list of `int32` or `int64` on a GPU, which is not read now.
+  View taking(std::int64_t axis, const View& list) const;
+
+  bool is_live() const { return recipe_ != nullptr; }
+  std::vector<const View*> live_lists() const;
+  /// The same view, with the lists as `read` finds them.
+  View resolved(const std::function<std::vector<std::int64_t>(const View& list)>& read) const;
 
   const layout::Selection& selection() const { return selection_; }
   bool is_far() const { return share_ != nullptr; }
@@ -57,6 +72,8 @@ class View {
   wire::Target target() const;
 
  private:
+  struct Recipe;
+
   View(const View& from, layout::Selection selection);
 
   layout::Selection selection_;
@@ -64,6 +81,7 @@ class View {
   std::shared_ptr<const FarShare> share_;
   std::uint32_t entry_ = 0;
   std::vector<std::shared_ptr<const layout::Step>> steps_;
+  std::shared_ptr<const Recipe> recipe_;
 };
 
 }  // namespace peerlane::shares

@@ -3,7 +3,9 @@
 #include <atomic>
 #include <optional>
 
+#include <vector>
 #include "os/failure.hpp"
+#include "os/thread_pool.hpp"
 #include "os/waiting.hpp"
 
 namespace peerlane::sync {
@@ -18,13 +20,22 @@ class Outcome {
 
   /// Later calls change nothing.
   void settle(std::optional<os::Failure> failure = {}) {
+    std::vector<os::Task> listeners;
     {
       const std::lock_guard lock(mutex_);
       if (is_settled()) return;
       failure_ = std::move(failure);
+      listeners.swap(listeners_);
       settled_.store(true, std::memory_order_release);
     }
     changed_.notify_all();
+    for (const os::Task& listener : listeners) os::run_logged(listener);
+  }
+
+  /// Runs `listener` on the thread that settles it, or at once.
+  void then(os::Task listener) {
+    if (const std::lock_guard lock(mutex_); !is_settled()) return listeners_.push_back(std::move(listener));
+    listener();
   }
 
   /// Polls briefly, since waking from sleep takes longer than a short wait does.
@@ -41,6 +52,7 @@ class Outcome {
   mutable std::condition_variable changed_;
   std::atomic<bool> settled_ = false;
   std::optional<os::Failure> failure_;
+  std::vector<os::Task> listeners_;
 };
 
 }  // namespace peerlane::sync

@@ -2,6 +2,8 @@
 
 #include <stdexcept>
 
+#include <functional>
+#include <utility>
 #include "cuda/gpu.hpp"
 #include "peerlane/error.hpp"
 
@@ -23,7 +25,8 @@ void Prerequisites::add_stream(int gpu, cuda::StreamHandle stream) {
   int capturing = 0;
   cuda::check(driver().cuStreamIsCapturing(stream, &capturing), "looking at the current stream");
   if (capturing != 0)
-    throw Unsupported("the current stream is being captured, and a copy cannot join a CUDA graph");
+    throw Unsupported(
+        "the current stream is being captured; pass it as `stream` to make a transfer part of the graph");
   if (is_pending(driver().cuStreamQuery(stream))) marks_.push_back({gpu, cuda::record_event(stream)});
 }
 
@@ -43,7 +46,15 @@ void Prerequisites::add_outcome(std::shared_ptr<const Outcome> outcome) {
   outcomes_.push_back(std::move(outcome));
 }
 
+void Prerequisites::hand_to(const cuda::CallerStream& stream) {
+  if (marks_.empty()) return;
+  const cuda::OnGpu on_gpu(stream.gpu);
+  for (const Mark& mark : std::exchange(marks_, {}))
+    cuda::check(driver().cuStreamWaitEvent(stream.handle, mark.event.get(), 0), "waiting for an event");
+}
+
 bool Prerequisites::are_settled() {
+  std::erase_if(flags_, std::mem_fn(&Flag::is_up));
   std::erase_if(outcomes_, [&](const std::shared_ptr<const Outcome>& outcome) {
     if (!outcome->is_settled()) return false;
     if (const auto& earlier = outcome->failure(); earlier && !failure_) {
@@ -54,7 +65,7 @@ bool Prerequisites::are_settled() {
     return true;
   });
   while (!marks_.empty() && has_passed(marks_.back())) marks_.pop_back();
-  return failure_ || (marks_.empty() && outcomes_.empty());
+  return failure_ || (marks_.empty() && flags_.empty() && outcomes_.empty());
 }
 
 bool Prerequisites::has_passed(const Mark& mark) {

@@ -4,7 +4,9 @@
 #include <optional>
 #include <vector>
 
+#include "cuda/caller_stream.hpp"
 #include "cuda/handles.hpp"
+#include "sync/counter.hpp"
 #include "sync/outcome.hpp"
 
 namespace peerlane::sync {
@@ -18,6 +20,10 @@ class Prerequisites {
   /// An application's event, as it is recorded now.
   void add_event(cuda::EventHandle event);
   void add_outcome(std::shared_ptr<const Outcome> outcome);
+  void add_flag(Flag flag) { flags_.push_back(std::move(flag)); }
+
+  /// Has a stream wait for the GPU work among them, in the host's place. What is left needs no driver call.
+  void hand_to(const cuda::CallerStream& stream);
 
   /// True once all are met, or one has failed. Does not throw.
   bool are_settled();
@@ -33,6 +39,7 @@ class Prerequisites {
   bool has_passed(const Mark& mark);
 
   std::vector<Mark> marks_;
+  std::vector<Flag> flags_;
   std::vector<std::shared_ptr<const Outcome>> outcomes_;
   std::optional<os::Failure> failure_;
 };

@@ -8,13 +8,17 @@ using namespace std::chrono_literals;
 
 Watcher::~Watcher() { retire(); }
 
-void Watcher::watch(std::function<bool()> ready, os::Task then) {
+void Watcher::watch(std::function<bool()> ready, os::Task then, Pace pace) {
   const std::lock_guard lock(mutex_);
   if (!patrolling_) thread_.submit([this] { patrol(); });
   patrolling_ = true;
   last_added_ = os::Clock::now();
   entries_.emplace(++entries_made_, Entry{std::move(ready), std::move(then)});
   ++watching_;
+  if (pace == Pace::relaxed) return;
+  if (std::exchange(eager_until_, last_added_ + 2ms) > last_added_) return;
+  nudged_ = true;
+  changed_.notify_one();
 }
 
 void Watcher::poll() {
@@ -51,8 +55,13 @@ void Watcher::patrol() {
         patrolling_ = false;
         return;
       }
-      changed_.wait_for(lock, std::clamp<os::Duration>(quiet / 128, 50us, 500us),
-                        [&] { return std::exchange(nudged_, false); });
+      if (last_added_ + quiet < eager_until_) {
+        lock.unlock();
+        std::this_thread::yield();
+      } else {
+        changed_.wait_for(lock, std::clamp<os::Duration>(quiet / 128, 50us, 500us),
+                          [&] { return std::exchange(nudged_, false); });
+      }
     }
     poll();
   }

@@ -13,13 +13,17 @@ namespace peerlane::sync {
 /// something to watch. A caller who waits lends a hand through `poll`, and so hears first.
 class Watcher {
  public:
-  Watcher() = default;
+  /// For a moment after an eager entry is added, the thread polls without sleeping.
+  enum class Pace { relaxed, eager };
+
+  Watcher() : Watcher("peerlane-watch") {}
+  explicit Watcher(const char* name) : thread_(name, 1) {}
   Watcher(const Watcher&) = delete;
   Watcher& operator=(const Watcher&) = delete;
   ~Watcher();
 
   /// Asks `ready`, which must be quick and not throw, until it is true. Then runs `then`, with no lock held.
-  void watch(std::function<bool()> ready, os::Task then);
+  void watch(std::function<bool()> ready, os::Task then, Pace pace = Pace::relaxed);
 
   void poll();
 
@@ -46,8 +50,9 @@ class Watcher {
   bool nudged_ = false;
   std::atomic<std::size_t> watching_ = 0;
   os::Deadline last_added_;
+  os::Deadline eager_until_;
   bool patrolling_ = false;
-  os::ThreadPool thread_{"peerlane-watch", 1};
+  os::ThreadPool thread_;
 };
 
 }  // namespace peerlane::sync

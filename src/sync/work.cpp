@@ -8,6 +8,7 @@ namespace {
 struct Chunks {
   os::ThreadPool& pool;
   SharedWork work;
+  std::uint64_t first;
   std::uint64_t bytes;
   std::uint64_t chunk;
   std::function<void(layout::Range)> body;
@@ -18,17 +19,36 @@ void take_turn(const std::shared_ptr<Chunks>& chunks) {
   do {
     const std::uint64_t from = chunks->next.fetch_add(chunks->chunk);
     if (from >= chunks->bytes || chunks->work->should_stop()) return;
-    chunks->work->attempt([&] { chunks->body({from, std::min(chunks->chunk, chunks->bytes - from)}); });
+    chunks->work->attempt([&] {
+      chunks->body({chunks->first + from, std::min(chunks->chunk, chunks->bytes - from)});
+    });
   } while (chunks->next >= chunks->bytes || !chunks->pool.has_backlog());
   chunks->pool.submit([chunks] { take_turn(chunks); });
 }
 
+class Holding final : public Work {
+ public:
+  Holding(SharedWork work, std::shared_ptr<void> held) : work_(std::move(work)), held_(std::move(held)) {}
+
+  bool should_stop() override { return work_->should_stop(); }
+  void fail(os::Failure failure) override { work_->fail(std::move(failure)); }
+
+ private:
+  SharedWork work_;
+  std::shared_ptr<void> held_;
+};
+
 }  // namespace
 
-void spread(os::ThreadPool& pool, const SharedWork& work, std::uint64_t bytes, std::uint64_t wanted_chunk,
+SharedWork holding(SharedWork work, std::shared_ptr<void> held) {
+  return held ? std::make_shared<Holding>(std::move(work), std::move(held)) : work;
+}
+
+void spread(os::ThreadPool& pool, const SharedWork& work, layout::Range range, std::uint64_t wanted_chunk,
             std::function<void(layout::Range)> body) {
+  const std::uint64_t bytes = range.bytes;
   const std::uint64_t chunk = layout::chunk_bytes(bytes, wanted_chunk, pool.max_threads());
-  const std::shared_ptr<Chunks> chunks(new Chunks{pool, work, bytes, chunk, std::move(body)});
+  const std::shared_ptr<Chunks> chunks(new Chunks{pool, work, range.from, bytes, chunk, std::move(body)});
   for (int thread = 0; thread < pool.max_threads() && thread * chunk < bytes; ++thread) {
     pool.submit([chunks] { take_turn(chunks); });
   }

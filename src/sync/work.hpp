@@ -37,9 +37,12 @@ class Work {
 
 using SharedWork = std::shared_ptr<Work>;
 
-/// Runs `body` on each chunk of `bytes`, on as many of the pool's threads as there are chunks for.
+/// The same work, which also holds `held`, and lets go of that first.
+SharedWork holding(SharedWork work, std::shared_ptr<void> held);
+
+/// Runs `body` on each chunk of `range`, on as many of the pool's threads as there are chunks for.
 /// Transfers that share the pool take turns chunk by chunk.
-void spread(os::ThreadPool& pool, const SharedWork& work, std::uint64_t bytes, std::uint64_t wanted_chunk,
+void spread(os::ThreadPool& pool, const SharedWork& work, layout::Range range, std::uint64_t wanted_chunk,
             std::function<void(layout::Range)> body);
 
 }  // namespace peerlane::sync

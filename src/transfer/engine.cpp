@@ -5,19 +5,9 @@
 #include "lanes/transport.hpp"
 #include "peerlane/error.hpp"
 #include "route/thresholds.hpp"
-#include "wire/peer_messages.hpp"
 
 namespace peerlane::transfer {
 namespace {
-
-void check_notice(const std::string& notice, const Itinerary& itinerary) {
-  if (itinerary.peers.empty())
-    throw std::invalid_argument("a notice goes to the far side, and this copy has none");
-  if (notice.size() > wire::Notice::max_bytes) {
-    throw std::invalid_argument(
-        fmt::format("a notice has {} bytes, and the limit is {}", notice.size(), wire::Notice::max_bytes));
-  }
-}
 
 void read_runs(const Leg& leg, layout::Range range) {
   const lanes::Transport& transport = lanes::transport(leg.choice.lane);
@@ -43,24 +33,26 @@ Prepared Engine::prepare(std::span<const Pair> pairs) {
     const Route route = route::explain(leg.facts);
     if (strict_)
       throw Unsupported("the context is strict, and this copy would take a slower path, " + to_string(route));
-    ledger_.mention(route);
+    traffic_.ledger.mention(route);
   }
   return prepared;
 }
 
-std::shared_ptr<Status> Engine::start(const Prepared& prepared, std::optional<sync::Prerequisites> after,
-                                      std::optional<std::string> notice) {
-  if (notice) check_notice(*notice, *prepared.itinerary);
-  if (!after) shares::add_current_streams(after.emplace(), prepared.regions);
-  const auto run = std::make_shared<Run>(prepared, std::move(notice), in_flight_, ledger_, watcher_);
+SharedRun Engine::admit(const Prepared& prepared, Errand errand) {
+  check_notice(errand, *prepared.itinerary);
+  return std::make_shared<Run>(prepared, std::move(errand), traffic_);
+}
+
+SharedStatus Engine::start(const Prepared& prepared, sync::Prerequisites after, Errand errand) {
+  const SharedRun run = admit(prepared, std::move(errand));
   const auto proceed = [this, run](const sync::Prerequisites& awaited) {
     awaited.failure() ? run->fail(*awaited.failure()) : launch(run);
   };
-  if (after->are_settled()) {
-    proceed(*after);
+  if (after.are_settled()) {
+    proceed(after);
   } else {
-    const auto awaited = std::make_shared<sync::Prerequisites>(std::move(*after));
-    watcher_.watch(
+    const auto awaited = std::make_shared<sync::Prerequisites>(std::move(after));
+    traffic_.watcher.watch(
         [waiting = run.get(), awaited] { return awaited->are_settled() || waiting->should_stop(); },
         [proceed, awaited] { proceed(*awaited); });
   }
@@ -69,42 +61,45 @@ std::shared_ptr<Status> Engine::start(const Prepared& prepared, std::optional<sy
 
 bool Engine::wait(const Status& status, os::Deadline deadline) {
   // A GPU copy is usually over sooner than a sleeping thread would hear of it.
-  if (!status.is_settled() && watcher_.is_watching()) {
+  if (!status.is_settled() && traffic_.watcher.is_watching()) {
     os::spin_until(std::min(deadline, os::Clock::now() + route::thresholds::busy_wait), [&] {
-      watcher_.poll();
-      return status.is_settled() || !watcher_.is_watching();
+      traffic_.watcher.poll();
+      return status.is_settled() || !traffic_.watcher.is_watching();
     });
   }
   return status.wait(deadline);
 }
 
 bool Engine::drain(os::Deadline deadline) {
-  if (!os::poll_until(deadline, [this] { return in_flight_.is_empty(); })) return false;
+  if (!os::poll_until(deadline, [this] { return traffic_.in_flight.is_empty(); })) return false;
   threads_.retire();
   return true;
 }
 
-void Engine::launch(const std::shared_ptr<Run>& run) {
+void Engine::launch(const SharedRun& run) {
   run->attempt([&] {
     const std::vector<sync::SharedWork> works = run->begin();
-    for (std::size_t i = 0; i < works.size(); ++i) start_leg(run->itinerary().legs[i], works[i]);
+    for (std::size_t i = 0; i < works.size(); ++i) {
+      const Leg& leg = run->itinerary().legs[i];
+      start_leg(leg, {0, leg.bytes()}, works[i]);
+    }
   });
 }
 
-void Engine::start_leg(const Leg& leg, const sync::SharedWork& work) {
+void Engine::start_leg(const Leg& leg, layout::Range range, const sync::SharedWork& work) {
   switch (leg.choice.way) {
     case route::Way::mapped:
-      return copier_.start(leg.dst(), leg.src(), work);
+      return copier_.start(leg.dst(), leg.src(), range, work);
     case route::Way::accessed:
-      return start_reading(leg, work);
+      return start_reading(leg, range, work);
     case route::Way::served:
-      return client_->start(leg, {0, leg.bytes()}, work);
+      return client_->start(leg, range, work);
   }
 }
 
-void Engine::start_reading(const Leg& leg, const sync::SharedWork& work) {
-  if (leg.bytes() <= route::thresholds::inline_copy) return read_runs(leg, {0, leg.bytes()});
-  sync::spread(threads_, work, leg.bytes(), route::thresholds::cpu_chunk,
+void Engine::start_reading(const Leg& leg, layout::Range range, const sync::SharedWork& work) {
+  if (range.bytes <= route::thresholds::inline_copy) return read_runs(leg, range);
+  sync::spread(threads_, work, range, route::thresholds::cpu_chunk,
                [&leg](layout::Range chunk) { read_runs(leg, chunk); });
 }
 

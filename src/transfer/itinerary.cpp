@@ -104,7 +104,9 @@ void drop_repeats(std::vector<T>& values) {
 class Builder {
  public:
   void add(const Pair& pair) {
-    const auto order = layout::better_axis_order(pair.dst->selection(), pair.src->selection());
+    const auto order = pair.as_bytes
+                           ? std::nullopt
+                           : layout::better_axis_order(pair.dst->selection(), pair.src->selection());
     if (!order) return add_routed(routed(pair));
     const View dst = pair.dst->after(*order);
     const View src = pair.src->after(*order);
@@ -113,6 +115,7 @@ class Builder {
 
   /// For a tied weight too, which is not copied again but must be alive and ready.
   void note(const View& view) {
+    for (const View* list : view.live_lists()) note(*list);
     if (!view.is_far()) {
       view.region()->check_usable();
       return regions_.push_back(view.region());
@@ -191,6 +194,32 @@ Route Itinerary::route() const {
     }
   }
   return main;
+}
+
+bool Itinerary::can_read_its_lists() const {
+  for (const Leg& leg : legs) {
+    for (const copier::Operand* side : {&leg.near, &leg.far}) {
+      for (const layout::LiveList& list : side->sequence.live_lists()) {
+        if (!side->use_sms || leg.direct_gpu() != list.gpu) return false;
+      }
+    }
+  }
+  return true;
+}
+
+Prepared Prepared::without_bytes(const peers::SharedPeer& peer) {
+  const auto itinerary = std::make_shared<Itinerary>();
+  if (peer) itinerary->peers.push_back(peer);
+  return {itinerary, {}};
+}
+
+Prepared Prepared::without_sms() const {
+  const auto changed = std::make_shared<Itinerary>(*itinerary);
+  for (Leg& leg : changed->legs) {
+    leg.near.use_sms = leg.far.use_sms = false;
+    leg.serial = ++legs_made;
+  }
+  return {changed, regions};
 }
 
 Prepared prepare(std::span<const Pair> pairs) {

@@ -26,6 +26,11 @@ struct Leg {
   const copier::Operand& dst() const { return is_get() ? near : far; }
   const copier::Operand& src() const { return is_get() ? far : near; }
   std::uint64_t bytes() const { return near.sequence.bytes(); }
+
+  /// The GPU that moves it by itself, if there is one.
+  std::optional<int> direct_gpu() const {
+    return choice.way == route::Way::mapped ? copier::direct_gpu(dst(), src()) : std::nullopt;
+  }
 };
 
 /// How a transfer goes. It keeps no near memory alive.
@@ -38,12 +43,20 @@ struct Itinerary {
 
   Lane lane() const { return legs.empty() ? Lane::local : legs.front().choice.lane; }
   Route route() const;
+
+  /// False if it has an index list on a GPU that no kernel of its own can read.
+  bool can_read_its_lists() const;
 };
 
 /// A checked and routed copy, which can be started any number of times.
 struct Prepared {
   std::shared_ptr<const Itinerary> itinerary;
   std::vector<shares::SharedRegion> regions;
+
+  /// Moves nothing, but is ordered, cancelled and failed like any transfer. The peer may be null.
+  static Prepared without_bytes(const peers::SharedPeer& peer = nullptr);
+
+  Prepared without_sms() const;
 };
 
 /// Checks the pairs, maps far memory where it can, and chooses the routes. Moves no bytes.

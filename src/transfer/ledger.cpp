@@ -20,7 +20,8 @@ void Ledger::record(const Itinerary& itinerary, Seconds duration, bool failed) {
     if (failed) return;
     tally.bytes += bytes;
     account.busy += duration;
-    tally.average_bandwidth = static_cast<double>(tally.bytes) / account.busy.count();
+    account.timed_bytes += bytes;
+    tally.average_bandwidth = static_cast<double>(account.timed_bytes) / account.busy.count();
     tally.peak_bandwidth = std::max(tally.peak_bandwidth, static_cast<double>(bytes) / duration.count());
   };
   const std::lock_guard lock(mutex_);
@@ -31,6 +32,14 @@ void Ledger::record(const Itinerary& itinerary, Seconds duration, bool failed) {
   }
   for (const peers::SharedPeer& peer : itinerary.peers) {
     book(by_peer_[peer->name()], [&](const Leg& leg) { return leg.peer == peer; });
+  }
+}
+
+void Ledger::record(const peers::Peer& peer, Lane lane, std::uint64_t bytes, bool failed) {
+  const std::lock_guard lock(mutex_);
+  for (Account* account : {&total_, &by_lane_[lane], &by_peer_[peer.name()]}) {
+    ++(failed ? account->tally.failures : account->tally.transfers);
+    account->tally.bytes += failed ? 0 : bytes;
   }
 }
 

@@ -13,6 +13,8 @@ namespace peerlane::transfer {
 class Ledger {
  public:
   void record(const Itinerary& itinerary, Seconds duration, bool failed);
+  /// A message that has no itinerary on this side. It takes no part in the bandwidth.
+  void record(const peers::Peer& peer, Lane lane, std::uint64_t bytes, bool failed);
 
   /// Logs each kind of fallback once.
   void mention(const Route& fallback);
@@ -23,6 +25,7 @@ class Ledger {
   struct Account {
     Tally tally;
     Seconds busy{};
+    std::uint64_t timed_bytes = 0;
   };
 
   mutable std::mutex mutex_;

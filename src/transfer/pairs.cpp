@@ -58,12 +58,12 @@ class Checker {
   void check_alone(std::size_t pair) const {
     const View& dst = *pairs_[pair].dst;
     const View& src = *pairs_[pair].src;
-    if (dst.selection().shape != src.selection().shape) {
+    if (!pairs_[pair].as_bytes && dst.selection().shape != src.selection().shape) {
       throw std::invalid_argument(
           fmt::format("{} has shape {}, but the source has shape {}", the("destination", pair),
                       layout::to_string(dst.selection().shape), layout::to_string(src.selection().shape)));
     }
-    if (dst.selection().dtype != src.selection().dtype) {
+    if (!pairs_[pair].as_bytes && dst.selection().dtype != src.selection().dtype) {
       throw std::invalid_argument(fmt::format(
           "{} has dtype {}, but the source has dtype {}; a copy never converts, and view(dtype) reinterprets",
           the("destination", pair), to_string(dst.selection().dtype), to_string(src.selection().dtype)));
@@ -81,7 +81,7 @@ class Checker {
   }
 
   static bool same_memory(const View& a, const View& b) {
-    return address_space_of(a) == address_space_of(b) &&
+    return address_space_of(a) == address_space_of(b) && !a.is_live() && !b.is_live() &&
            layout::same_bytes(access_to(a, true), access_to(b, true));
   }
 
@@ -126,6 +126,8 @@ class Checker {
         const View& view = writes ? *pairs_[pair].dst : *pairs_[pair].src;
         // A revoked view's addresses may have been reused. Its transfer fails anyway, and should say why.
         if (address_space_of(view) != space || (view.is_far() && view.share()->is_known_revoked())) continue;
+        // What a list on a GPU selects is not known yet.
+        if (view.is_live()) continue;
         accesses.push_back(access_to(view, writes));
         pair_of.push_back(pair);
       }

@@ -13,6 +13,8 @@ struct Pair {
   const shares::View* src;
   /// Its name in a bundle, if it is from one.
   const std::string* name = nullptr;
+  /// Matches bytes in row-major order, of which both have as many, whatever the shapes and dtypes.
+  bool as_bytes = false;
 };
 
 /// Throws for any pair that cannot be copied, or whose destination meets a source or another destination.

@@ -1,37 +1,44 @@
 #include "transfer/run.hpp"
 
-#include "os/log.hpp"
+#include <fmt/core.h>
+
 #include "os/ordered_by_peer.hpp"
 #include "peerlane/error.hpp"
 #include "shares/share.hpp"
 #include "wire/peer_messages.hpp"
 
 namespace peerlane::transfer {
-namespace {
 
-using Kind = os::Failure::Kind;
-
-os::Failure context_closed() { return {Kind::cancelled, "the transfer's context was closed"}; }
-
-}  // namespace
-
-Status::~Status() {
-  if (is_settled() && failure() && !observed) {
-    os::log(LogLevel::warning, "a transfer that nobody waited for failed: {}", failure()->message);
+void check_notice(const Errand& errand, const Itinerary& itinerary) {
+  if (!errand.notice) return;
+  if (itinerary.peers.empty())
+    throw std::invalid_argument("a notice goes to the far side, and this copy has none");
+  if (errand.notice->size() > wire::Notice::max_bytes) {
+    throw std::invalid_argument(fmt::format("a notice has {} bytes, and the limit is {}",
+                                            errand.notice->size(), wire::Notice::max_bytes));
   }
 }
 
-Run::Run(const Prepared& prepared, std::optional<std::string> notice, sync::Turnstile& in_flight,
-         Ledger& ledger, sync::Watcher& watcher)
-    : in_flight_(in_flight.enter()),
-      ledger_(ledger),
-      watcher_(watcher),
-      status_(std::make_shared<Status>(prepared.itinerary)),
-      notice_(std::move(notice)),
+sync::Turnstile::Pass Traffic::enter() {
+  sync::Turnstile::Pass pass = in_flight.enter();
+  if (!pass) throw Error("the context is closed");
+  return pass;
+}
+
+void Traffic::finish(Status& status) const {
+  status.finish();
+  if (status.followed) watcher.nudge();
+}
+
+Run::Run(const Prepared& prepared, Errand errand, Traffic& traffic)
+    : in_flight_(traffic.enter()),
+      traffic_(traffic),
+      itinerary_(prepared.itinerary),
+      errand_(std::move(errand)),
       regions_(prepared.regions) {
-  if (!in_flight_) throw Error("the context is closed");
   uses_.reserve(regions_.size());
   for (const shares::SharedRegion& region : regions_) uses_.push_back(region->use());
+  status()->describe(Status::Summary::of(itinerary_));
 }
 
 class Run::LegWork final : public sync::Work {
@@ -68,14 +75,19 @@ class Run::LegWork final : public sync::Work {
 };
 
 Run::~Run() {
-  if (!begun_) fail({Kind::other, "the transfer could not be started"});
-  if (notice_) send_notices();
-  const os::Duration duration = begun_ ? os::Clock::now() - *begun_ : os::Duration::zero();
-  ledger_.record(itinerary(), std::max(duration, os::Duration(1)), failed_);
+  if (!begun_) fail({os::Failure::Kind::other, "the transfer could not be started"});
+  if (errand_.notice) {
+    for (const peers::SharedPeer& peer : itinerary().peers) check_alive(*peer);
+  }
+  if (errand_.last_step) os::run_logged([this] { errand_.last_step(*status()); });
+  if (errand_.notice && !status()->has_failed()) send_notices();
+  if (errand_.counts) {
+    const os::Duration duration = begun_ ? os::Clock::now() - *begun_ : os::Duration::zero();
+    traffic_.ledger.record(itinerary(), std::max(duration, os::Duration(1)), status()->has_failed());
+  }
   uses_.clear();
   regions_.clear();
-  status_->settle(std::move(failure_));
-  if (status_->followed) watcher_.nudge();
+  traffic_.finish(*status());
 }
 
 std::vector<sync::SharedWork> Run::begin() {
@@ -87,19 +99,13 @@ std::vector<sync::SharedWork> Run::begin() {
 }
 
 bool Run::should_stop() {
-  if (failed_) return true;
+  if (status()->has_failed()) return true;
   if (auto cause = cause_to_stop()) fail(std::move(*cause));
-  return failed_;
-}
-
-void Run::fail(os::Failure failure) {
-  // Closing drops the peers too, but they are not the cause.
-  if (in_flight_->is_shut()) failure = context_closed();
-  if (!failed_.exchange(true)) failure_ = std::move(failure);
+  return status()->has_failed();
 }
 
 std::optional<os::Failure> Run::cause_to_stop() const {
-  if (status_->cancelled) return os::Failure{Kind::cancelled, "the transfer was cancelled"};
+  if (auto cause = status()->cause_to_stop()) return cause;
   if (in_flight_->is_shut()) return context_closed();
   for (const peers::SharedPeer& peer : itinerary().peers) {
     if (peer->is_lost()) return peer->loss();
@@ -117,14 +123,13 @@ void Run::check_alive(const peers::Peer& peer) {
 
 void Run::send_notices() {
   const auto& peers = itinerary().peers;
-  for (const peers::SharedPeer& peer : peers) check_alive(*peer);
-  if (failed_) return;
+
   for (auto peer = peers.begin(); peer != peers.end(); ++peer) {
     // Views of one context may have come over different connections.
     const auto is_same = [&](const peers::SharedPeer& other) {
       return other->terms().context == (*peer)->terms().context;
     };
-    if (std::none_of(peers.begin(), peer, is_same)) (*peer)->send(wire::Notice{*notice_});
+    if (std::none_of(peers.begin(), peer, is_same)) (*peer)->send(wire::Notice{*errand_.notice});
   }
 }
 

@@ -1,45 +1,64 @@
 #pragma once
 
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
 #include "sync/watcher.hpp"
 #include "sync/work.hpp"
 #include "transfer/ledger.hpp"
+#include "transfer/status.hpp"
 
 namespace peerlane::transfer {
 
-/// What the holder of a transfer sees of it.
-struct Status : sync::Outcome {
-  explicit Status(std::shared_ptr<const Itinerary> planned) : itinerary(std::move(planned)) {}
-  Status(const Status&) = delete;
-  Status& operator=(const Status&) = delete;
-  /// Logs a failure that nobody has looked at.
-  ~Status();
+/// What a transfer is to do besides moving bytes.
+struct Errand {
+  SharedStatus status = std::make_shared<Status>();
+  std::optional<std::string> notice{};
+  /// Runs after the last byte has moved or the transfer has failed, and before it is done. It may fail it.
+  std::function<void(Status&)> last_step{};
+  /// False keeps it out of the statistics: it moves nothing, or only serves another transfer.
+  bool counts = true;
+};
 
-  std::shared_ptr<const Itinerary> itinerary;
-  std::atomic<bool> cancelled = false;
-  std::atomic<bool> observed = false;
-  /// Something is ordered after it.
-  std::atomic<bool> followed = false;
+/// Throws `std::invalid_argument` for a notice that cannot be sent.
+void check_notice(const Errand& errand, const Itinerary& itinerary);
+
+/// What all the transfers of a context share.
+struct Traffic {
+  sync::Watcher& watcher;
+  Ledger ledger{};
+  /// Shutting it cancels them.
+  sync::Turnstile in_flight{};
+
+  /// Throws once it is shut.
+  sync::Turnstile::Pass enter();
+  /// Closing drops the peers too, but they are not the cause.
+  void fail(Status& status, const os::Failure& failure) const {
+    status.fail(in_flight.is_shut() ? context_closed() : failure);
+  }
+  void finish(Status& status) const;
 };
 
 /// A transfer in flight: holds its near memory. Its destruction is its completion.
 class Run final : public sync::Work, public std::enable_shared_from_this<Run> {
  public:
-  /// `in_flight` is the context's count of its transfers; shutting it cancels them.
-  Run(const Prepared& prepared, std::optional<std::string> notice, sync::Turnstile& in_flight, Ledger& ledger,
-      sync::Watcher& watcher);
+  Run(const Prepared& prepared, Errand errand, Traffic& traffic);
   Run(const Run&) = delete;
   Run& operator=(const Run&) = delete;
   ~Run() override;
 
-  const std::shared_ptr<Status>& status() const { return status_; }
-  const Itinerary& itinerary() const { return *status_->itinerary; }
+  const SharedStatus& status() const { return errand_.status; }
+  const Itinerary& itinerary() const { return *itinerary_; }
+  bool has_sequel() const { return errand_.notice || errand_.last_step; }
 
   /// Takes all the leases and mappings, before any byte moves, and gives each leg's work. That holds its own,
   /// so a slow peer does not hold up another's `revoke`. Throws `Revoked`.
   std::vector<sync::SharedWork> begin();
 
   bool should_stop() override;
-  void fail(os::Failure failure) override;
+  void fail(os::Failure failure) override { traffic_.fail(*status(), failure); }
 
  private:
   class LegWork;
@@ -49,16 +68,14 @@ class Run final : public sync::Work, public std::enable_shared_from_this<Run> {
   void send_notices();
 
   sync::Turnstile::Pass in_flight_;  // First, so that the context outlives all the rest.
-  Ledger& ledger_;
-  sync::Watcher& watcher_;
-  std::shared_ptr<Status> status_;
-  std::optional<std::string> notice_;
+  Traffic& traffic_;
+  std::shared_ptr<const Itinerary> itinerary_;
+  Errand errand_;
   std::vector<shares::SharedRegion> regions_;
   std::vector<sync::Turnstile::Pass> uses_;
   std::optional<os::Deadline> begun_;
-
-  std::atomic<bool> failed_ = false;
-  std::optional<os::Failure> failure_;  ///< Written by whoever sets `failed_`, and read only at the end.
 };
+
+using SharedRun = std::shared_ptr<Run>;
 
 }  // namespace peerlane::transfer

@@ -32,6 +32,17 @@ enum class Type : std::uint32_t {
   relay_buffer,
   forget_offer,
   offer_part,
+  post,
+  flush,
+  flushed,
+  envelope,
+  envelope_ring,
+  bell,
+  credit,
+  stalled,
+  wanted,
+  withdrawn,
+  taken,
 };
 
 constexpr std::size_t max_handshake_bytes = 4 << 10;

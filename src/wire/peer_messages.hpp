@@ -76,7 +76,10 @@ struct Heartbeat {
 
 struct Goodbye {
   static constexpr Type type = Type::goodbye;
-  static auto fields() { return std::tie(); }
+  /// The mark that a `Flushed` would have had.
+  std::uint64_t handled = 0;
+
+  auto fields() { return std::tie(handled); }
 };
 
 /// Asks the side that dialled for a data socket, since it may not be reachable itself.
@@ -99,6 +102,32 @@ struct Notice {
   static constexpr std::size_t max_bytes = 64 << 10;
   std::string data;
   auto fields() { return std::tie(data); }
+};
+
+/// Raises a signal that the sender has opened.
+struct Post {
+  static constexpr Type type = Type::post;
+  std::uint64_t share = 0;
+  std::uint64_t count = 0;
+
+  auto fields() { return std::tie(share, count); }
+};
+
+/// The frames that carry something for the application.
+inline bool is_flushed_for(Type type) {
+  return type == Type::notice || type == Type::post || type == Type::envelope || type == Type::envelope_ring;
+}
+
+/// Its mark counts those frames. A `Flushed` repeats it, and so comes after they have been handled.
+struct Flush {
+  static constexpr Type type = Type::flush;
+  std::uint64_t mark = 0;
+
+  auto fields() { return std::tie(mark); }
+};
+
+struct Flushed : Flush {
+  static constexpr Type type = Type::flushed;
 };
 
 }  // namespace peerlane::wire

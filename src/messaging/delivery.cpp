@@ -1,0 +1,148 @@
+#include "messaging/delivery.hpp"
+
+#include "os/log.hpp"
+#include "peerlane/error.hpp"
+#include "transfer/stepping.hpp"
+
+namespace peerlane::messaging {
+namespace {
+
+using Kind = wire::Envelope::Kind;
+
+template <class Step>
+void attempt(Receive& receive, Step&& step) {
+  try {
+    if (!receive.fail_if_stopped()) step();
+  } catch (const std::exception&) {
+    receive.fail(os::Failure::current());
+  }
+}
+
+void check_fit(Receive& receive, const Arrival& arrival, std::uint64_t bytes) {
+  receive.status()->describe(letter_summary(receive.posting().peer->terms(), bytes));
+  if (bytes <= receive.posting().bytes()) return;
+  receive.answer_to = arrival.from;
+  throw Error(fmt::format("a message of {} bytes, with tag {}, does not fit into the receive's {} bytes",
+                          bytes, arrival.envelope.tag, receive.posting().bytes()));
+}
+
+}  // namespace
+
+Receive::~Receive() {
+  if (const peers::SharedPeer sender = answer_to.lock())
+    sender->send(wire::Taken{serial, status()->summary().lane, status()->failure_so_far()});
+}
+
+streams::Steps Courier::steps_for(const Posting& posting, int gpu) {
+  if (!posting.use_sms) return {};
+  const peers::Terms& terms = posting.peer->terms();
+  const bool can_map =
+      terms.distance != route::Distance::network &&
+      terms.common_lanes().has(route::mapping_lane(terms.distance, terms.common_lanes(), true));
+  return transfer::steps_for(*posting.view, streams::Steps::Kind::unpack, gpu, can_map);
+}
+
+void Courier::deliver(const SharedReceive& receive, Arrival arrival, const cuda::CallerStream* stream) {
+  receive->serial = arrival.envelope.serial;
+  if (arrival.envelope.kind == Kind::parcel) receive->answer_to = arrival.from;
+  attempt(*receive, [&] { deliver_or_throw(receive, std::move(arrival), stream); });
+}
+
+void Courier::deliver_or_throw(const SharedReceive& receive, Arrival arrival,
+                               const cuda::CallerStream* stream) {
+  wire::Envelope& envelope = arrival.envelope;
+  if (envelope.kind == Kind::broken) throw Error("the matching send failed: " + os::printable(envelope.body));
+  if (envelope.kind == Kind::letter) {
+    check_fit(*receive, arrival, envelope.body.size());
+    const transfer::Prepared copy =
+        prepare(*receive, view_of(std::make_shared<std::string>(std::move(envelope.body))), true);
+    stop_stream(*receive, stream);
+    return services_.streams.start_at(std::move(receive->passage), copy, std::move(receive->after),
+                                      receive->part([receive](const transfer::Status&) {}));
+  }
+
+  if (envelope.kind != Kind::parcel) wire::throw_malformed();
+  const auto parcel = wire::decode<wire::Parcel>(envelope.body);
+  check_fit(*receive, arrival, parcel.bytes);
+  const peers::SharedPeer sender = arrival.from.lock();
+  if (!sender) throw PeerLost("the sender was lost before its message had been fetched");
+  if (const auto outbox = known_outbox(sender, parcel.share))
+    return fetch(receive, arrival, parcel, outbox, stream);
+
+  stop_stream(*receive, stream);
+  services_.opener.open_granted(
+      sender, parcel.share,
+      [self = shared_from_this(), held = receive, arrival, parcel](
+          const shares::Opener::Result& share, const std::optional<os::Failure>& failure) mutable {
+        if (share && parcel.offset) self->remember_outbox(share);
+        self->services_.threads.submit([self, receive = std::move(held), arrival, parcel, share, failure] {
+          attempt(*receive, [&] {
+            failure ? failure->raise() : self->fetch(receive, arrival, parcel, share, nullptr);
+          });
+        });
+      });
+}
+
+void Courier::fetch(const SharedReceive& receive, const Arrival& arrival, const wire::Parcel& parcel,
+                    const shares::Opener::Result& share, const cuda::CallerStream* stream) {
+  if (share->entries.size() != 1 || (parcel.flag && !arrival.ring)) wire::throw_malformed();
+  const shares::View whole(share, 0);
+  const shares::View source = parcel.offset ? whole.bytes(*parcel.offset, parcel.bytes) : whole;
+  if (static_cast<std::uint64_t>(source.selection().nbytes()) != parcel.bytes) wire::throw_malformed();
+  const transfer::Prepared get = prepare(*receive, source, parcel.use_sms);
+  receive->status()->describe(transfer::Status::Summary::of(get.itinerary));
+
+  transfer::Errand errand = receive->part([receive, share](const transfer::Status&) {
+    receive->counts = false;
+    // A sender that has given this side up does not wait for it, and may have changed the bytes.
+    if (share->is_known_revoked())
+      receive->fail(share->peer->lost_because("it gave up a message that was being fetched"));
+  });
+  errand.counts = true;
+
+  transfer::Handover handover;
+  if (parcel.flag) handover.awaited = arrival.ring->flag(*parcel.flag);
+  if (stream != nullptr && receive->after.are_settled() && !receive->after.failure() &&
+      transfer::is_direct(*get.itinerary, stream->gpu) && (!parcel.flag || arrival.ring->pin(stream->gpu))) {
+    return services_.streams.start_directly(get, std::move(errand), *stream, handover);
+  }
+  if (handover.awaited) receive->after.add_flag(*handover.awaited);
+  stop_stream(*receive, stream);
+  services_.streams.start_at(std::move(receive->passage), get, std::move(receive->after), std::move(errand));
+}
+
+void Courier::stop_stream(Receive& receive, const cuda::CallerStream* stream) const {
+  if (stream != nullptr)
+    receive.passage =
+        services_.streams.stop(*stream, steps_for(receive.posting(), stream->gpu), receive.status());
+}
+
+transfer::Prepared Courier::prepare(const Receive& receive, const shares::View& source, bool use_sms) const {
+  const Posting& posting = receive.posting();
+  const auto bytes = static_cast<std::uint64_t>(source.selection().nbytes());
+  const std::optional<shares::View> part =
+      bytes < posting.bytes() ? std::optional(posting.view->bytes(0, bytes)) : std::nullopt;
+  const transfer::Pair pair{.dst = part ? &*part : posting.view.get(), .src = &source, .as_bytes = true};
+  const transfer::Prepared prepared = services_.engine.prepare({&pair, 1});
+  return use_sms && posting.use_sms ? prepared : prepared.without_sms();
+}
+
+shares::Opener::Result Courier::known_outbox(const peers::SharedPeer& owner, std::uint64_t share) {
+  const std::lock_guard lock(mutex_);
+  const auto found = outboxes_.find(share);
+  return found != outboxes_.end() && found->second->peer == owner ? found->second : nullptr;
+}
+
+void Courier::remember_outbox(const shares::Opener::Result& share) {
+  constexpr std::size_t most_remembered = 64;
+  const std::lock_guard lock(mutex_);
+  outboxes_[share->id] = share;
+  if (outboxes_.size() > most_remembered) outboxes_.erase(outboxes_.begin());
+}
+
+void Courier::forget_outboxes() {
+  const std::lock_guard lock(mutex_);
+  outboxes_.clear();
+}
+
+}  // namespace peerlane::messaging

@@ -1,0 +1,64 @@
+#include "messaging/message.hpp"
+
+namespace peerlane::messaging {
+
+std::optional<std::span<char>> Posting::in_place() const {
+  const layout::Layout& layout = view->selection().layout;
+  if (view->device().is_cuda()) return std::nullopt;
+  if (bytes() == 0) return std::span<char>();
+  if (layout.pieces || !layout.outer_dims().empty()) return std::nullopt;
+  return std::span(reinterpret_cast<char*>(layout::address_of(view->segments().addresses, layout.origin)),
+                   bytes());
+}
+
+Lane letter_lane(const peers::Terms& terms) {
+  const route::LaneSet lanes = terms.common_lanes();
+  if (terms.distance == route::Distance::network) return Lane::tcp;
+  if (terms.distance == route::Distance::same_process && lanes.has(Lane::local)) return Lane::local;
+  return lanes.has(Lane::shm) ? Lane::shm : lanes.has(Lane::tcp) ? Lane::tcp : Lane::cuda_ipc;
+}
+
+transfer::Status::Summary letter_summary(const peers::Terms& terms, std::uint64_t bytes) {
+  const Lane lane = letter_lane(terms);
+  return {nullptr, bytes, lane,
+          lane == Lane::tcp ? "a small message, on the control connection"
+                            : "a small message, through a shared ring"};
+}
+
+shares::View view_of(const std::shared_ptr<std::string>& bytes) {
+  const Tensor tensor{
+      .data = bytes->data(), .shape = {std::ssize(*bytes)}, .device = Device::cpu(), .owner = bytes};
+  return shares::View::of(tensor);
+}
+
+Message::Message(Posting asked, transfer::SharedStatus status, transfer::Traffic& traffic)
+    : in_flight_(traffic.enter()),
+      traffic_(traffic),
+      posting_(std::move(asked)),
+      use_(posting_.view->region()->use()),
+      status_(std::move(status)) {}
+
+Message::~Message() {
+  passage = nullptr;
+  use_ = nullptr;
+  posting_.view = nullptr;
+  if (counts) {
+    const transfer::Status::Summary summary = status_->summary();
+    traffic_.ledger.record(*posting_.peer, summary.lane, summary.bytes, status_->has_failed());
+  }
+  traffic_.finish(*status_);
+}
+
+bool Message::fail_if_stopped() {
+  if (const auto cause = status_->cause_to_stop()) fail(*cause);
+  if (in_flight_->is_shut()) fail(transfer::context_closed());
+  return status_->has_failed();
+}
+
+transfer::Errand Message::part(std::function<void(transfer::Status&)> last_step) const {
+  return {.status = std::make_shared<transfer::Status>(status_),
+          .last_step = std::move(last_step),
+          .counts = false};
+}
+
+}  // namespace peerlane::messaging

@@ -1,0 +1,74 @@
+#pragma once
+
+#include "shares/opener.hpp"
+#include "shares/shelf.hpp"
+#include "transfer/stream_order.hpp"
+
+namespace peerlane::messaging {
+
+/// The parts of a context that messages use.
+struct Services {
+  transfer::Engine& engine;
+  transfer::StreamOrder& streams;
+  shares::Shelf& shelf;
+  shares::Opener& opener;
+  /// For what the control thread must not do.
+  os::ThreadPool& threads;
+};
+
+/// A send or a receive, as it was asked for.
+struct Posting {
+  peers::SharedPeer peer;
+  std::shared_ptr<const shares::View> view;
+  std::int64_t tag = 0;
+  bool use_sms = true;
+
+  std::uint64_t bytes() const { return view->selection().nbytes(); }
+  /// The view's bytes, if they are one run of host memory.
+  std::optional<std::span<char>> in_place() const;
+};
+
+/// The lane by which envelopes reach a peer, and so small messages.
+Lane letter_lane(const peers::Terms& terms);
+
+/// How a small message went.
+transfer::Status::Summary letter_summary(const peers::Terms& terms, std::uint64_t bytes);
+
+/// A view of bytes in host memory, which it keeps alive.
+shares::View view_of(const std::shared_ptr<std::string>& bytes);
+
+/// A send or a receive in flight. Like a `Run`, it is done when the last who holds it lets go; so never let
+/// go under a lock.
+class Message {
+ public:
+  Message(Posting asked, transfer::SharedStatus status, transfer::Traffic& traffic);
+  Message(const Message&) = delete;
+  Message& operator=(const Message&) = delete;
+
+  const Posting& posting() const { return posting_; }
+  const transfer::SharedStatus& status() const { return status_; }
+
+  void fail(const os::Failure& failure) { traffic_.fail(*status_, failure); }
+  /// True if it has failed, or was asked to stop and so fails now.
+  bool fail_if_stopped();
+
+  /// For a transfer that does part of the work.
+  transfer::Errand part(std::function<void(transfer::Status&)> last_step) const;
+
+  /// The stream waits until this is let go.
+  streams::SharedPassage passage;
+  /// False if a part is in the statistics in its place.
+  bool counts = true;
+
+ protected:
+  ~Message();
+
+ private:
+  sync::Turnstile::Pass in_flight_;  // First, so that the context outlives all the rest.
+  transfer::Traffic& traffic_;
+  Posting posting_;
+  sync::Turnstile::Pass use_;
+  transfer::SharedStatus status_;
+};
+
+}  // namespace peerlane::messaging

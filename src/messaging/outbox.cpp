@@ -1,0 +1,83 @@
+#include "messaging/outbox.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "os/log.hpp"
+#include "peerlane/error.hpp"
+
+namespace peerlane::messaging {
+namespace {
+
+constexpr std::uint64_t smallest_chunk = 8 << 20;
+constexpr std::uint64_t alignment = 256;
+
+shares::View allocate(std::uint64_t bytes, int gpu) {
+  const auto allocation = memory::allocate(bytes, Device::cuda(gpu), memory::Fill::none);
+  return shares::View::of({.data = reinterpret_cast<void*>(allocation->block->address()),
+                           .shape = {static_cast<std::int64_t>(allocation->size)},
+                           .device = Device::cuda(gpu),
+                           .owner = std::const_pointer_cast<memory::Allocation>(allocation)});
+}
+
+}  // namespace
+
+/// Filled from its start, and used again once all its slots are free.
+struct Outbox::Chunk {
+  Chunk(shares::Shelf& on, std::uint64_t session, std::uint64_t bytes, int gpu)
+      : shelf(on),
+        whole(allocate(bytes, gpu)),
+        share(shelf.add({.entries = {{"", whole.region(), whole.selection()}}, .granted_to = session}, {},
+                        os::never)) {}
+  Chunk(const Chunk&) = delete;
+  Chunk& operator=(const Chunk&) = delete;
+  ~Chunk() { shelf.revoke_soon(share); }
+
+  std::uint64_t size() const { return whole.selection().nbytes(); }
+
+  shares::Shelf& shelf;
+  shares::View whole;
+  std::uint64_t share;
+  std::uint64_t filled = 0;
+  std::atomic<int> slots = 0;
+};
+
+std::optional<Outbox::Slot> Outbox::reserve(std::uint64_t bytes, int gpu) {
+  const std::uint64_t room = (bytes + alignment - 1) / alignment * alignment;
+  const std::lock_guard lock(mutex_);
+  const std::shared_ptr<Chunk> chunk = find_room(room, gpu);
+  if (!chunk) return std::nullopt;
+  const std::uint64_t offset = std::exchange(chunk->filled, chunk->filled + room);
+  ++chunk->slots;
+  std::shared_ptr<void> held(chunk.get(), [chunk](Chunk*) { --chunk->slots; });
+  return Slot{chunk->whole.bytes(offset, bytes), chunk->share, offset, std::move(held)};
+}
+
+std::shared_ptr<Outbox::Chunk> Outbox::find_room(std::uint64_t bytes, int gpu) {
+  for (const auto& chunk : chunks_) {
+    if (chunk->slots == 0) chunk->filled = 0;
+    if (chunk->whole.device().index() == gpu && chunk->size() - chunk->filled >= bytes) return chunk;
+  }
+  const std::uint64_t size = std::max(bytes, smallest_chunk);
+  const auto fits = [&] {
+    return std::accumulate(chunks_.begin(), chunks_.end(), size, [](std::uint64_t sum, const auto& chunk) {
+             return sum + chunk->size();
+           }) <= most_bytes;
+  };
+  if (size <= most_bytes && !fits())
+    std::erase_if(chunks_, [](const auto& chunk) { return chunk->slots == 0; });
+  if (!fits()) return nullptr;
+  try {
+    return chunks_.emplace_back(std::make_shared<Chunk>(shelf_, session_, size, gpu));
+  } catch (const Error& error) {
+    os::log(LogLevel::info, "a send holds its stream until it is received, since {}", error.what());
+    return nullptr;
+  }
+}
+
+void Outbox::clear() {
+  const std::lock_guard lock(mutex_);
+  chunks_.clear();
+}
+
+}  // namespace peerlane::messaging

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <mutex>
+#include <vector>
+
+#include "shares/shelf.hpp"
+#include "shares/view.hpp"
+
+namespace peerlane::messaging {
+
+/// GPU memory, shared with one peer, where a stream leaves its messages. The stream then need not wait for
+/// the receiver, the peer maps memory once rather than for each tensor, and any allocator will do.
+class Outbox {
+  struct Chunk;
+
+ public:
+  static constexpr std::uint64_t most_bytes = std::uint64_t{256} << 20;
+
+  struct Slot {
+    shares::View view;
+    std::uint64_t share;
+    std::uint64_t offset;
+    std::shared_ptr<void> held;
+  };
+
+  Outbox(shares::Shelf& shelf, std::uint64_t session) : shelf_(shelf), session_(session) {}
+
+  /// Nothing if it is full, or the GPU is.
+  std::optional<Slot> reserve(std::uint64_t bytes, int gpu);
+
+  /// Lets the memory go, once the slots have.
+  void clear();
+
+ private:
+  std::shared_ptr<Chunk> find_room(std::uint64_t bytes, int gpu);
+
+  shares::Shelf& shelf_;
+  std::uint64_t session_;
+  std::mutex mutex_;
+  std::vector<std::shared_ptr<Chunk>> chunks_;
+};
+
+}  // namespace peerlane::messaging

@@ -1,0 +1,123 @@
+#include "messaging/packing.hpp"
+
+namespace peerlane::messaging {
+namespace {
+
+using Kind = wire::Envelope::Kind;
+
+class Packer {
+ public:
+  Packer(const Services& services, const std::shared_ptr<Sender>& sender, const SharedSend& send,
+         sync::Prerequisites after, const cuda::CallerStream* stream)
+      : services_(services), sender_(sender), send_(send), after_(std::move(after)), stream_(stream) {}
+
+  void pack() {
+    if (auto slot = reserve_in_outbox()) return into_outbox(std::move(*slot));
+    if (stream_ != nullptr) send_->passage = services_.streams.stop(*stream_, {}, send_->status());
+    posting_.bytes() <= wire::Envelope::max_body_bytes ? into_envelope() : into_share();
+  }
+
+ private:
+  std::optional<Outbox::Slot> reserve_in_outbox() const {
+    if (stream_ == nullptr && !send_->passage) return std::nullopt;
+    const int gpu = stream_ != nullptr ? stream_->gpu : send_->passage->gate().gpu();
+    if (posting_.bytes() == 0 || posting_.view->device() != Device::cuda(gpu)) return std::nullopt;
+    return sender_->outbox().reserve(posting_.bytes(), gpu);
+  }
+
+  void into_outbox(Outbox::Slot slot) {
+    send_->source = std::move(slot.held);
+    const transfer::Prepared copy = prepare_copy_to(slot.view);
+    wire::Parcel parcel{slot.share, posting_.bytes(), posting_.use_sms, slot.offset};
+    if (stream_ == nullptr) return start(copy, std::move(send_->passage), announcing(parcel));
+
+    if (transfer::is_direct(*copy.itinerary, stream_->gpu) && after_.are_settled() && !after_.failure())
+      send_->flag = sender_->lend_flag(stream_->gpu);
+    if (!send_->flag)
+      return void(services_.streams.start(copy, std::move(after_), announcing(parcel), *stream_));
+
+    // The envelope goes ahead, so that the receiver's stream can wait for this one with no host in between.
+    parcel.flag = send_->flag->name;
+    services_.streams.start_directly(copy, announcing(parcel), *stream_, {.raised = send_->flag->flag});
+    sender_->fill(*send_, {Kind::parcel, wire::encode(parcel)});
+  }
+
+  void into_envelope() {
+    const auto letter = std::make_shared<std::string>(posting_.bytes(), '\0');
+    start(prepare_copy_to(view_of(letter)), std::move(send_->passage), filling([letter] {
+            return Sender::Contents{Kind::letter, std::move(*letter)};
+          }));
+  }
+
+  void into_share() {
+    const shares::View& view = *posting_.view;
+    shares::Shelf& shelf = services_.shelf;
+    const std::uint64_t share = shelf.add(
+        {.entries = {{"", view.region(), view.selection()}}, .granted_to = posting_.peer->terms().session},
+        {}, os::never);
+    send_->source = {nullptr, [&shelf, share](const void*) { shelf.revoke_soon(share); }};
+    if (send_->passage) send_->passage->watched().note_send_to(posting_.peer.get());
+    start(transfer::Prepared::without_bytes(), send_->passage,
+          announcing({share, posting_.bytes(), posting_.use_sms}));
+  }
+
+  transfer::Prepared prepare_copy_to(const shares::View& dst) const {
+    const transfer::Pair pair{.dst = &dst, .src = posting_.view.get(), .as_bytes = true};
+    const transfer::Prepared prepared = transfer::prepare({&pair, 1});
+    return posting_.use_sms ? prepared : prepared.without_sms();
+  }
+
+  void start(const transfer::Prepared& prepared, streams::SharedPassage passage, transfer::Errand errand) {
+    services_.streams.start_at(std::move(passage), prepared, std::move(after_), std::move(errand));
+  }
+
+  transfer::Errand announcing(const wire::Parcel& parcel) const {
+    return filling([parcel] { return Sender::Contents{Kind::parcel, wire::encode(parcel)}; });
+  }
+
+  template <class Contents>
+  transfer::Errand filling(Contents contents) const {
+    return send_->part([sender = sender_, send = send_, contents](const transfer::Status&) {
+      send->status()->has_failed() ? sender->sweep() : sender->fill(*send, contents());
+    });
+  }
+
+  const Services& services_;
+  const std::shared_ptr<Sender>& sender_;
+  const SharedSend& send_;
+  const Posting& posting_ = send_->posting();
+  sync::Prerequisites after_;
+  const cuda::CallerStream* stream_;
+};
+
+}  // namespace
+
+transfer::SharedStatus send_at_once(const Services& services, Sender& sender, const Posting& posting) {
+  const std::optional<std::span<char>> letter = posting.in_place();
+  if (!letter || letter->size() > wire::Envelope::max_body_bytes) return nullptr;
+  transfer::Traffic& traffic = services.engine.traffic();
+  const sync::Turnstile::Pass in_flight = traffic.enter();
+  const sync::Turnstile::Pass use = posting.view->region()->use();
+  if (!sender.send_at_once(posting.tag, {letter->data(), letter->size()})) return nullptr;
+
+  const transfer::Status::Summary summary = letter_summary(posting.peer->terms(), letter->size());
+  traffic.ledger.record(*posting.peer, summary.lane, summary.bytes, false);
+  auto status = std::make_shared<transfer::Status>();
+  status->describe(summary);
+  status->finish();
+  return status;
+}
+
+void pack(const Services& services, const std::shared_ptr<Sender>& sender, const SharedSend& send,
+          sync::Prerequisites after, const cuda::CallerStream* stream) {
+  send->status()->describe(letter_summary(sender->peer()->terms(), send->posting().bytes()));
+  sender->enlist(send);
+  try {
+    if (!send->status()->has_failed()) Packer(services, sender, send, std::move(after), stream).pack();
+  } catch (const std::exception&) {
+    send->fail(os::Failure::current());
+    sender->sweep();
+  }
+}
+
+}  // namespace peerlane::messaging

@@ -1,0 +1,16 @@
+#pragma once
+
+// How a send comes by its contents: as a copy in its envelope, a copy in the outbox, or a share of its own.
+
+#include "messaging/sender.hpp"
+
+namespace peerlane::messaging {
+
+/// Done already; or null, if the message is not small and in place, or would have to wait.
+transfer::SharedStatus send_at_once(const Services& services, Sender& sender, const Posting& posting);
+
+/// `stream` is null if there is none, or if the send has a passage already.
+void pack(const Services& services, const std::shared_ptr<Sender>& sender, const SharedSend& send,
+          sync::Prerequisites after, const cuda::CallerStream* stream);
+
+}  // namespace peerlane::messaging

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <map>
+#include <set>
+#include <tuple>
+
+#include "messaging/receiver.hpp"
+#include "messaging/sender.hpp"
+
+namespace peerlane::messaging {
+
+/// A context's sends and receives. Two contexts may have several connections, so it keeps them by context.
+class PostOffice {
+ public:
+  struct Receipt {
+    transfer::SharedStatus status;
+    /// For a caller who waits to poll.
+    std::shared_ptr<Receiver> receiver;
+  };
+
+  PostOffice(peers::Roster& roster, const Services& services);
+
+  transfer::SharedStatus send(Posting posting, sync::Prerequisites after,
+                              const std::optional<cuda::CallerStream>& stream);
+  Receipt receive(Posting posting, sync::Prerequisites after,
+                  const std::optional<cuda::CallerStream>& stream);
+
+  /// Throws `Timeout` or `PeerLost`.
+  void flush(const peers::SharedPeer& peer, os::Deadline deadline);
+
+  /// That connection, unless it is lost and its context has another.
+  peers::SharedPeer live(const peers::SharedPeer& peer) const;
+
+ private:
+  enum class Direction { out, in };
+  using Queue = std::tuple<wire::ContextId, Direction, std::int64_t>;
+  using Begin =
+      std::function<void(const transfer::SharedStatus&, streams::SharedPassage, sync::Prerequisites)>;
+
+  struct Mailbox {
+    std::shared_ptr<Receiver> receiver;
+    /// Lost connections, by whose handles its last messages may still be asked for.
+    std::vector<std::weak_ptr<peers::Peer>> lost{};
+  };
+
+  template <class Message>
+  void route_to_sender();
+  template <class Message>
+  void route_to_receiver();
+  void on_loss(const peers::SharedPeer& peer);
+
+  std::shared_ptr<Sender> sender_for(const peers::SharedPeer& peer);
+  std::shared_ptr<Sender> find_sender(const peers::Peer& peer);
+  std::shared_ptr<Receiver> receiver_for(const peers::SharedPeer& peer);
+  void await_order(const SharedReceive& receive, sync::Prerequisites after) const;
+
+  bool must_wait_for_stream(const Queue& queue, const cuda::CallerStream& stream);
+  transfer::SharedStatus when_reached(const Queue& queue, const Posting& posting,
+                                      const cuda::CallerStream& stream, streams::Steps steps,
+                                      sync::Prerequisites after, Begin begin);
+
+  peers::Roster& roster_;
+  Services services_;
+  std::mutex mutex_;
+  std::map<wire::ContextId, std::shared_ptr<Sender>> senders_;
+  std::map<wire::ContextId, Mailbox> mailboxes_;
+  std::multiset<Queue> in_stream_order_;
+};
+
+}  // namespace peerlane::messaging

@@ -1,0 +1,252 @@
+#include "messaging/receiver.hpp"
+
+#include <algorithm>
+
+#include "os/ordered_by_peer.hpp"
+#include "peerlane/error.hpp"
+
+namespace peerlane::messaging {
+namespace {
+
+using Kind = wire::Envelope::Kind;
+
+EnvelopeView view_of(const wire::Envelope& envelope) {
+  return {envelope.serial, envelope.tag, envelope.kind, envelope.body};
+}
+
+template <class T>
+std::optional<T> take_first(std::multimap<std::int64_t, T>& queue, std::int64_t tag) {
+  const auto first = queue.lower_bound(tag);
+  if (first == queue.end() || first->first != tag) return std::nullopt;
+  return std::move(queue.extract(first).mapped());
+}
+
+/// The quick way, which needs no transfer of its own.
+bool copy_in_place(Receive& receive, const EnvelopeView& envelope) {
+  if (!receive.is_ready || envelope.kind != Kind::letter) return false;
+  const std::optional<std::span<char>> buffer = receive.posting().in_place();
+  if (!buffer || buffer->size() < envelope.body.size()) return false;
+  envelope.body.copy(buffer->data(), envelope.body.size());
+  receive.status()->describe(letter_summary(receive.posting().peer->terms(), envelope.body.size()));
+  return true;
+}
+
+}  // namespace
+
+/// Holds the lock, takes in what the ring has before and after, and then delivers what was matched.
+class Receiver::Turn {
+ public:
+  enum class By { caller, control_thread };
+
+  Turn(Receiver& receiver, By by) : receiver_(receiver), by_(by), lock_(receiver.mutex_) {
+    receiver_.drain_ring(*this);
+  }
+  Turn(const Turn&) = delete;
+  Turn& operator=(const Turn&) = delete;
+
+  ~Turn() {
+    if (const auto& ring = receiver_.inbound_.ring) {
+      const bool nobody_looks = !receiver_.posted_.empty() && receiver_.pollers_ == 0;
+      ring->ask_for_bell(nobody_looks);
+      if (nobody_looks || by_ == By::control_thread) receiver_.drain_ring(*this);
+    }
+    lock_.unlock();
+    for (Match& match : matches_) os::run_logged([&] { hand_over(std::move(match)); });
+  }
+
+  void deliver(SharedReceive receive, Arrival arrival) {
+    matches_.push_back({std::move(receive), std::move(arrival)});
+  }
+  void drop(SharedReceive receive) { matches_.push_back({std::move(receive), std::nullopt}); }
+
+ private:
+  struct Match {
+    SharedReceive receive;
+    std::optional<Arrival> arrival;
+  };
+
+  void hand_over(Match match) {
+    if (!match.arrival && !match.receive->posting().view->device().is_cuda()) return;
+    auto finish = [courier = receiver_.courier_, match = std::move(match)]() mutable {
+      if (match.arrival) courier->deliver(match.receive, std::move(*match.arrival));
+    };
+    by_ == By::caller ? finish() : receiver_.threads_.submit(std::move(finish));
+  }
+
+  Receiver& receiver_;
+  By by_;
+  std::vector<Match> matches_;
+  std::unique_lock<std::mutex> lock_;
+};
+
+bool Receiver::receive_if_there(const SharedReceive& receive, const cuda::CallerStream& stream) {
+  std::optional<Arrival> arrival;
+  {
+    const Turn turn(*this, Turn::By::caller);
+    arrival = take_unreceived(*receive);
+  }
+  if (arrival) courier_->deliver(receive, std::move(*arrival), &stream);
+  return arrival.has_value();
+}
+
+void Receiver::post(SharedReceive receive) {
+  receive->status()->on_stop([weak = weak_from_this()] {
+    if (const auto self = weak.lock()) self->sweep();
+  });
+  Turn turn(*this, Turn::By::caller);
+  const Posting& posting = receive->posting();
+  if (receive->fail_if_stopped()) return turn.drop(std::move(receive));
+  if (std::optional<Arrival> arrival = take_unreceived(*receive)) {
+    if (copy_in_place(*receive, view_of(arrival->envelope))) return turn.drop(std::move(receive));
+    return turn.deliver(std::move(receive), std::move(*arrival));
+  }
+  if (posting.peer->is_lost()) {
+    receive->fail(posting.peer->loss());
+    return turn.drop(std::move(receive));
+  }
+  if (inbound_.is_stalled) inbound_.peer->send(wire::Wanted{posting.tag});
+  posted_.emplace(posting.tag, std::move(receive));
+}
+
+void Receiver::sweep() {
+  // The warden calls this too, and must not meet the driver.
+  Turn turn(*this, Turn::By::control_thread);
+  std::erase_if(posted_, [&](const auto& entry) {
+    if (!entry.second->fail_if_stopped()) return false;
+    turn.drop(entry.second);
+    return true;
+  });
+}
+
+void Receiver::wait_briefly(const transfer::Status& status, os::Deadline deadline) {
+  // Yielding is a system call, which takes longer than a message does.
+  constexpr int looks_a_yield = 256;
+  const os::Deadline until = std::min(deadline, os::Clock::now() + std::chrono::microseconds(200));
+  for (int looks = 1;; ++looks) {
+    const bool is_late = looks % looks_a_yield == 2 && os::Clock::now() >= until;
+    if (looks % looks_a_yield == 0) std::this_thread::yield();
+    const Turn turn(*this, Turn::By::caller);
+    if (looks == 1) ++pollers_;
+    if (is_late || status.is_settled() || posted_.empty() || !inbound_.ring) return void(--pollers_);
+  }
+}
+
+bool Receiver::has_unreceived() const {
+  const std::lock_guard lock(mutex_);
+  return !unreceived_.empty();
+}
+
+void Receiver::on(const peers::SharedPeer& from, const wire::EnvelopeRing& ring) {
+  auto mapped = std::make_shared<EnvelopeRing>(ring.attached);
+  const Turn turn(*this, Turn::By::control_thread);
+  hear(from);
+  if (inbound_.ring) wire::throw_malformed();
+  inbound_.ring = std::move(mapped);
+}
+
+void Receiver::on(const peers::SharedPeer& from, const wire::Envelope& envelope) {
+  Turn turn(*this, Turn::By::control_thread);
+  hear(from);
+  if (envelope.serial != inbound_.next_serial || envelope.body.size() > wire::Envelope::max_body_bytes)
+    wire::throw_malformed();
+  arrive(view_of(envelope), turn);
+}
+
+void Receiver::on(const peers::SharedPeer&, const wire::Bell&) {
+  const Turn turn(*this, Turn::By::control_thread);
+}
+
+void Receiver::on(const peers::SharedPeer& from, const wire::Stalled& stalled) {
+  const Turn turn(*this, Turn::By::control_thread);
+  hear(from);
+  inbound_.is_stalled = stalled.is_stalled;
+  if (!stalled.is_stalled) return;
+  for (const auto& [tag, receive] : posted_) from->send(wire::Wanted{tag});
+}
+
+void Receiver::on(const peers::SharedPeer& from, const wire::Withdrawn& withdrawn) {
+  const os::Failure cancelled{os::Failure::Kind::cancelled, "the matching send was cancelled, or failed"};
+  transfer::SharedStatus fetching;
+  {
+    const Turn turn(*this, Turn::By::control_thread);
+    hear(from);
+    for (auto [entry, end] = unreceived_.equal_range(withdrawn.tag); entry != end; ++entry) {
+      const Arrival& arrival = entry->second;
+      if (arrival.envelope.serial != withdrawn.serial || arrival.from.lock() != from) continue;
+      repay(arrival.envelope.body.size());
+      unreceived_.erase(entry);
+      return from->send(wire::Taken{withdrawn.serial, letter_lane(from->terms()), cancelled});
+    }
+    if (const auto node = inbound_.fetching.extract(withdrawn.serial)) fetching = node.mapped().lock();
+  }
+  if (fetching) fetching->stop(cancelled);
+}
+
+void Receiver::on_loss(const peers::SharedPeer& peer, bool was_last_connection) {
+  Turn turn(*this, Turn::By::control_thread);
+  if (peer != inbound_.peer && !was_last_connection) return;
+  for (auto& [tag, receive] : std::exchange(posted_, {})) {
+    receive->fail(peer->loss());
+    turn.drop(std::move(receive));
+  }
+  inbound_ = {};
+  courier_->forget_outboxes();
+}
+
+void Receiver::hear(const peers::SharedPeer& from) {
+  if (inbound_.peer && inbound_.peer != from) throw Error("one context sends messages on two connections");
+  inbound_.peer = from;
+  from->has_written = true;
+}
+
+void Receiver::drain_ring(Turn& turn) {
+  if (!inbound_.ring) return;
+  try {
+    while (const std::optional<EnvelopeView> envelope = inbound_.ring->peek(inbound_.next_serial)) {
+      arrive(*envelope, turn);
+      inbound_.ring->pop(*envelope);
+    }
+  } catch (const std::exception& error) {
+    inbound_.peer->drop(error.what());
+  }
+}
+
+void Receiver::arrive(const EnvelopeView& envelope, Turn& turn) {
+  const os::OrderedByPeer after_its_send{};
+  ++inbound_.next_serial;
+  std::optional<SharedReceive> receive = take_first(posted_, envelope.tag);
+  if (!receive) return void(unreceived_.emplace(envelope.tag, keep(envelope)));
+  note_match(**receive, envelope);
+  copy_in_place(**receive, envelope) ? turn.drop(std::move(*receive))
+                                     : turn.deliver(std::move(*receive), keep(envelope));
+}
+
+Arrival Receiver::keep(const EnvelopeView& envelope) const {
+  return {{envelope.serial, envelope.tag, envelope.kind, std::string(envelope.body)},
+          inbound_.peer,
+          envelope.kind == Kind::parcel ? inbound_.ring : nullptr};
+}
+
+std::optional<Arrival> Receiver::take_unreceived(Receive& receive) {
+  std::optional<Arrival> arrival = take_first(unreceived_, receive.posting().tag);
+  if (arrival && inbound_.peer && arrival->from.lock() == inbound_.peer)
+    note_match(receive, view_of(arrival->envelope));
+  return arrival;
+}
+
+void Receiver::note_match(const Receive& receive, const EnvelopeView& envelope) {
+  repay(envelope.body.size());
+  if (envelope.kind != Kind::parcel) return;
+  constexpr std::uint64_t prune_every = 256;
+  if (inbound_.fetching.size() % prune_every == prune_every - 1)
+    std::erase_if(inbound_.fetching, [](const auto& entry) { return entry.second.expired(); });
+  inbound_.fetching.emplace(envelope.serial, receive.status());
+}
+
+void Receiver::repay(std::size_t body_bytes) {
+  inbound_.credit_owed += wire::Envelope::cost(body_bytes);
+  if (inbound_.credit_owed >= wire::Envelope::window / 4)
+    inbound_.peer->send(wire::Credit{static_cast<std::uint32_t>(std::exchange(inbound_.credit_owed, 0))});
+}
+
+}  // namespace peerlane::messaging

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <map>
+#include <mutex>
+
+#include "messaging/delivery.hpp"
+
+namespace peerlane::messaging {
+
+/// Matches the envelopes from one context with the receives from it, first in, first out for each tag.
+class Receiver : public std::enable_shared_from_this<Receiver> {
+ public:
+  explicit Receiver(const Services& services)
+      : threads_(services.threads), courier_(std::make_shared<Courier>(services)) {}
+
+  /// Delivers the tag's next message, if that is there. The receive has no passage yet.
+  bool receive_if_there(const SharedReceive& receive, const cuda::CallerStream& stream);
+  void post(SharedReceive receive);
+  /// Drops the receives that have failed or were asked to stop.
+  void sweep();
+
+  /// Polls the ring for a moment, which is far quicker than being woken.
+  void wait_briefly(const transfer::Status& status, os::Deadline deadline);
+
+  bool has_unreceived() const;
+
+  // For the control thread.
+  void on(const peers::SharedPeer& from, const wire::EnvelopeRing& ring);
+  void on(const peers::SharedPeer& from, const wire::Envelope& envelope);
+  void on(const peers::SharedPeer& from, const wire::Bell& bell);
+  void on(const peers::SharedPeer& from, const wire::Stalled& stalled);
+  void on(const peers::SharedPeer& from, const wire::Withdrawn& withdrawn);
+  void on_loss(const peers::SharedPeer& peer, bool was_last_connection);
+
+ private:
+  class Turn;
+
+  /// What lasts as long as the connection that the sender uses.
+  struct Inbound {
+    peers::SharedPeer peer;
+    std::shared_ptr<EnvelopeRing> ring{};
+    std::uint64_t next_serial = 1;
+    std::int64_t credit_owed = 0;
+    bool is_stalled = false;
+    /// The receives that are fetching parcels, by serial.
+    std::map<std::uint64_t, std::weak_ptr<transfer::Status>> fetching{};
+  };
+
+  void hear(const peers::SharedPeer& from);
+  void drain_ring(Turn& turn);
+  void arrive(const EnvelopeView& envelope, Turn& turn);
+  Arrival keep(const EnvelopeView& envelope) const;
+  std::optional<Arrival> take_unreceived(Receive& receive);
+  void note_match(const Receive& receive, const EnvelopeView& envelope);
+  void repay(std::size_t body_bytes);
+
+  os::ThreadPool& threads_;
+  std::shared_ptr<Courier> courier_;
+
+  mutable std::mutex mutex_;
+  Inbound inbound_;
+  std::multimap<std::int64_t, SharedReceive> posted_;
+  std::multimap<std::int64_t, Arrival> unreceived_;
+  int pollers_ = 0;
+};
+
+}  // namespace peerlane::messaging

@@ -1,0 +1,200 @@
+#include "messaging/sender.hpp"
+
+#include <numeric>
+
+#include "os/log.hpp"
+#include "os/ordered_by_peer.hpp"
+#include "peerlane/error.hpp"
+
+namespace peerlane::messaging {
+
+using Kind = wire::Envelope::Kind;
+
+Sender::Sender(peers::SharedPeer peer, shares::Shelf& shelf)
+    : peer_(std::move(peer)), outbox_(shelf, peer_->terms().session) {
+  if (letter_lane(peer_->terms()) == Lane::tcp) return;
+  try {
+    ring_ = std::make_shared<EnvelopeRing>();
+  } catch (const Error& error) {
+    os::log(LogLevel::warning, "messages to peer {} take a slower path, its socket: {}", peer_->name(),
+            error.what());
+    return;
+  }
+  peer_->send(wire::EnvelopeRing{ring_->fd()});
+  free_flags_.resize(EnvelopeRing::flags);
+  std::iota(free_flags_.begin(), free_flags_.end(), 0);
+}
+
+std::shared_ptr<const Sender::LentFlag> Sender::lend_flag(int gpu) {
+  if (!ring_ || !ring_->pin(gpu)) return nullptr;
+  std::unique_lock lock(mutex_);
+  if (free_flags_.empty()) return nullptr;
+  const wire::Parcel::Flag name{free_flags_.back(), ++flags_lent_};
+  free_flags_.pop_back();
+  lock.unlock();
+  return {new LentFlag{name, ring_->flag(name)}, [self = shared_from_this()](const LentFlag* returned) {
+            const std::unique_ptr<const LentFlag> owned(returned);
+            const std::lock_guard returning(self->mutex_);
+            self->free_flags_.push_back(returned->name.index);
+          }};
+}
+
+bool Sender::send_at_once(std::int64_t tag, std::string_view letter) {
+  const std::lock_guard lock(mutex_);
+  if (credit_ <= 0 || queued_.contains(tag) || peer_->is_lost()) return false;
+  emit(tag, Kind::letter, letter);
+  return true;
+}
+
+void Sender::enlist(const SharedSend& send) {
+  send->status()->on_stop([weak = weak_from_this()] {
+    if (const auto self = weak.lock()) self->sweep();
+  });
+  const std::lock_guard lock(mutex_);
+  if (peer_->is_lost()) send->fail(peer_->loss());
+  if (!send->fail_if_stopped()) send->place = queued_.emplace(send->posting().tag, Queued{send});
+}
+
+void Sender::fill(Send& send, Contents contents) {
+  Ended dropped_after_unlocking;
+  const std::lock_guard lock(mutex_);
+  if (!send.place || (*send.place)->second.contents || send.status()->has_failed()) return;
+  (*send.place)->second.contents = std::move(contents);
+  pump(send.posting().tag, dropped_after_unlocking);
+}
+
+void Sender::sweep() {
+  Ended ended;
+  const std::lock_guard lock(mutex_);
+  for (auto next = queued_.begin(); next != queued_.end();) {
+    const auto entry = next++;
+    auto& [send, contents] = entry->second;
+    if (!send || !send->fail_if_stopped()) continue;
+    // A cancelled send vanishes. After any other failure, its receive would wait for ever.
+    const std::optional<os::Failure> cause = send->status()->cause_to_stop();
+    contents = {Kind::broken, os::printable(send->status()->failure_so_far()->message)};
+    send->place.reset();
+    ended.push_back(std::move(send));
+    if (cause && cause->kind == os::Failure::Kind::cancelled) queued_.erase(entry);
+  }
+  for (const auto& [serial, send] : awaited_) {
+    const bool should_end = send->status()->has_failed() || send->status()->cause_to_stop();
+    if (should_end && !std::exchange(send->is_withdrawn, true))
+      peer_->send(wire::Withdrawn{serial, send->posting().tag});
+  }
+  pump_all(ended);
+}
+
+void Sender::raise_late_failure() {
+  const std::lock_guard lock(mutex_);
+  if (const auto failure = std::exchange(late_failure_, std::nullopt)) failure->raise();
+}
+
+Sender::Ended Sender::on(const wire::Credit& credit) {
+  Ended ended;
+  const std::lock_guard lock(mutex_);
+  credit_ = std::min(credit_ + credit.bytes, wire::Envelope::window);
+  pump_all(ended);
+  if (is_stalled_ && credit_ > 0) {
+    is_stalled_ = false;
+    wanted_.clear();
+    peer_->send(wire::Stalled{false});
+  }
+  return ended;
+}
+
+Sender::Ended Sender::on(const wire::Wanted& wanted) {
+  Ended ended;
+  const std::lock_guard lock(mutex_);
+  if (is_stalled_) ++wanted_[wanted.tag];
+  pump(wanted.tag, ended);
+  return ended;
+}
+
+Sender::Ended Sender::on(const wire::Taken& taken) {
+  const os::OrderedByPeer after_its_reads{};
+  std::optional<os::Failure> failure;
+  if (taken.failure)
+    failure = {taken.failure->kind, "at the receiver: " + os::printable(taken.failure->message)};
+
+  std::unique_lock lock(mutex_);
+  const auto node = awaited_.extract(taken.serial);
+  if (!node) {
+    late_failure_ = failure;
+    lock.unlock();
+    if (failure)
+      os::log(LogLevel::warning, "a small message to peer {} was dropped {}", peer_->name(),
+              failure->message);
+    return {};
+  }
+  Send& send = *node.mapped();
+  send.status()->describe(
+      {nullptr, send.posting().bytes(), taken.lane, "fetched by the receiver, whose transfer has the route"});
+  if (failure && !send.fail_if_stopped()) send.fail(*failure);
+  return {std::move(node.mapped())};
+}
+
+Sender::Ended Sender::on_loss() {
+  Ended ended;
+  {
+    const std::lock_guard lock(mutex_);
+    for (auto& [tag, entry] : queued_) {
+      if (!entry.send) continue;
+      entry.send->place.reset();
+      ended.push_back(std::move(entry.send));
+    }
+    for (auto& [serial, send] : awaited_) ended.push_back(std::move(send));
+    queued_.clear();
+    awaited_.clear();
+  }
+  for (const SharedSend& send : ended) {
+    send->fail(peer_->loss());
+    send->status()->stop(peer_->loss());
+  }
+  return ended;
+}
+
+void Sender::pump(std::int64_t tag, Ended& ended) {
+  for (auto entry = queued_.lower_bound(tag);
+       entry != queued_.end() && entry->first == tag && entry->second.contents && may_send(tag);
+       entry = queued_.erase(entry)) {
+    auto& [send, contents] = entry->second;
+    emit(tag, contents->kind, contents->body);
+    if (!send) continue;
+    send->place.reset();
+    if (contents->kind == Kind::parcel) {
+      awaited_.emplace(serial_, std::move(send));
+    } else {
+      ended.push_back(std::move(send));
+    }
+  }
+}
+
+void Sender::pump_all(Ended& ended) {
+  for (auto entry = queued_.begin(); entry != queued_.end();) {
+    const std::int64_t tag = entry->first;
+    pump(tag, ended);
+    entry = queued_.upper_bound(tag);
+  }
+}
+
+bool Sender::may_send(std::int64_t tag) {
+  if (peer_->is_lost()) return false;
+  if (const auto wanted = wanted_.find(tag); wanted != wanted_.end()) {
+    if (--wanted->second == 0) wanted_.erase(wanted);
+    return true;
+  }
+  if (credit_ <= 0 && !std::exchange(is_stalled_, true)) peer_->send(wire::Stalled{true});
+  return credit_ > 0;
+}
+
+void Sender::emit(std::int64_t tag, Kind kind, std::string_view body) {
+  credit_ -= wire::Envelope::cost(body.size());
+  ++serial_;
+  { const os::OrderedByPeer before_its_receive{}; }
+  if (!ring_ || !ring_->write({serial_, tag, kind, body}))
+    return peer_->send(wire::Envelope{serial_, tag, kind, std::string(body)});
+  if (ring_->should_ring_bell()) peer_->send(wire::Bell{});
+}
+
+}  // namespace peerlane::messaging

@@ -1,0 +1,97 @@
+#pragma once
+
+#include <map>
+#include <mutex>
+
+#include "messaging/envelope_ring.hpp"
+#include "messaging/message.hpp"
+#include "messaging/outbox.hpp"
+
+namespace peerlane::messaging {
+
+struct Send;
+using SharedSend = std::shared_ptr<Send>;
+
+/// Puts the envelopes of one connection's sends on their way: in order for each tag, as credit allows.
+class Sender : public std::enable_shared_from_this<Sender> {
+ public:
+  struct Contents {
+    wire::Envelope::Kind kind;
+    std::string body;
+  };
+  struct Queued {
+    /// Null once it has failed, and only its receive is still to be told.
+    SharedSend send;
+    std::optional<Contents> contents{};
+  };
+  using Queue = std::multimap<std::int64_t, Queued>;
+
+  /// One of the ring's flags, for as long as it is held.
+  struct LentFlag {
+    wire::Parcel::Flag name;
+    sync::Flag flag;
+  };
+
+  Sender(peers::SharedPeer peer, shares::Shelf& shelf);
+
+  const peers::SharedPeer& peer() const { return peer_; }
+  Outbox& outbox() { return outbox_; }
+  /// Null unless there is a ring that the GPU reaches, with a flag free.
+  std::shared_ptr<const LentFlag> lend_flag(int gpu);
+
+  /// False if it would have to wait.
+  bool send_at_once(std::int64_t tag, std::string_view letter);
+
+  /// Gives a send its place. It goes once it has been filled; if it fails first, call `sweep`.
+  void enlist(const SharedSend& send);
+  /// Only the first call counts.
+  void fill(Send& send, Contents contents);
+  /// Deals with the sends that have failed or were asked to stop.
+  void sweep();
+
+  /// Throws, once, what the receiver has said of a send that was done by then.
+  void raise_late_failure();
+
+  // The caller is the control thread, so these leave it the sends that have ended, to drop elsewhere.
+  using Ended = std::vector<SharedSend>;
+  Ended on(const wire::Credit& credit);
+  Ended on(const wire::Wanted& wanted);
+  Ended on(const wire::Taken& taken);
+  Ended on_loss();
+
+ private:
+  void pump(std::int64_t tag, Ended& ended);
+  void pump_all(Ended& ended);
+  bool may_send(std::int64_t tag);
+  void emit(std::int64_t tag, wire::Envelope::Kind kind, std::string_view body);
+
+  peers::SharedPeer peer_;
+  Outbox outbox_;
+  std::shared_ptr<EnvelopeRing> ring_;
+
+  std::mutex mutex_;
+  Queue queued_;
+  /// Parcels that have been announced, by serial.
+  std::map<std::uint64_t, SharedSend> awaited_;
+  std::uint64_t serial_ = 0;
+  std::int64_t credit_ = wire::Envelope::window;
+  bool is_stalled_ = false;
+  std::map<std::int64_t, std::uint64_t> wanted_;
+  std::vector<std::uint32_t> free_flags_;
+  std::uint64_t flags_lent_ = 0;
+  std::optional<os::Failure> late_failure_;
+};
+
+struct Send final : Message {
+  using Message::Message;
+
+  /// What the receiver reads from. It is let go before the send is done.
+  std::shared_ptr<const void> source;
+  std::shared_ptr<const Sender::LentFlag> flag;
+
+  // The sender's lock guards these.
+  std::optional<Sender::Queue::iterator> place;
+  bool is_withdrawn = false;
+};
+
+}  // namespace peerlane::messaging

@@ -1,0 +1,157 @@
+#include "streams/warden.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <map>
+#include <set>
+#include <vector>
+
+#include "copier/gpu_queue.hpp"
+#include "os/process.hpp"
+#include "os/thread_pool.hpp"
+
+namespace peerlane::streams {
+namespace {
+
+constexpr std::chrono::milliseconds round{20};
+
+std::size_t hardware_queues() {
+  const char* given = std::getenv("CUDA_DEVICE_MAX_CONNECTIONS");
+  // Engines set it to 1 to order their launches, and one waiting stream is no jam.
+  return std::clamp<long>(given != nullptr ? std::strtol(given, nullptr, 10) : 0, 8, 32);
+}
+
+os::Failure timed_out(os::Duration patience, std::string_view cause) {
+  return {os::Failure::Kind::timeout, fmt::format("a stream was released after {:g} s, the peer_timeout: {}",
+                                                  Seconds(patience).count(), cause)};
+}
+
+}  // namespace
+
+struct Watched::Entry {
+  Wait wait;
+  /// Counted in rounds rather than by the clock, so that a freeze of this process is no jam.
+  os::Duration reached_for{};
+  const void* sends_to = nullptr;
+  bool blocks_receive = false;
+};
+
+class Watched::Warden {
+ public:
+  std::list<Entry>::iterator add(Wait wait) {
+    const std::lock_guard lock(mutex);
+    if (!patrolling_) threads_.submit([this] { patrol(); });
+    patrolling_ = true;
+    return entries.insert(entries.end(), {std::move(wait)});
+  }
+
+  void remove(std::list<Entry>::iterator entry) {
+    std::list<Entry> dropped_after_unlocking;
+    const std::lock_guard lock(mutex);
+    gpus_[entry->wait.gpu].none_released_for = {};
+    dropped_after_unlocking.splice(dropped_after_unlocking.end(), entries, entry);
+  }
+
+  std::mutex mutex;
+  std::list<Entry> entries;
+
+ private:
+  struct Gpu {
+    os::Duration none_released_for{};
+    os::Duration library_stalled_for{};
+    std::set<const void*> waiting_streams;
+    bool is_being_asked = false;
+    std::optional<os::Failure> fault;
+  };
+
+  void patrol() {
+    while (true) {
+      std::this_thread::sleep_for(round);
+      std::vector<os::Task> releases;
+      {
+        const std::lock_guard lock(mutex);
+        patrolling_ = !entries.empty();
+        if (!patrolling_) return;
+        survey();
+        for (Entry& entry : entries) {
+          if (const auto cause = cause_to_give_up(entry))
+            releases.emplace_back([give_up = entry.wait.give_up, cause] { give_up(*cause); });
+        }
+      }
+      for (const os::Task& release : releases) os::run_logged(release);
+    }
+  }
+
+  void survey() {
+    for (auto& [number, gpu] : gpus_) gpu.waiting_streams.clear();
+    for (Entry& entry : entries) {
+      gpus_[entry.wait.gpu].waiting_streams.insert(entry.wait.stream);
+      if (entry.wait.is_reached()) entry.reached_for += round;
+    }
+    for (auto& [number, gpu] : gpus_) {
+      if (gpu.waiting_streams.empty()) continue;
+      gpu.none_released_for =
+          gpu.waiting_streams.size() < queues_ ? os::Duration() : gpu.none_released_for + round;
+      copier::GpuStation& station = copier::GpuStation::of(number);
+      gpu.library_stalled_for = station.stalled_for();
+      if (!std::exchange(gpu.is_being_asked, true)) ask_for_fault(station, gpu);
+    }
+  }
+
+  /// On another thread, since in a jam any driver call may block.
+  void ask_for_fault(const copier::GpuStation& station, Gpu& gpu) {
+    threads_.submit([this, &station, &gpu] {
+      std::optional<os::Failure> fault = station.fault();
+      const std::lock_guard lock(mutex);
+      gpu.fault = std::move(fault);
+      gpu.is_being_asked = false;
+    });
+  }
+
+  std::optional<os::Failure> cause_to_give_up(const Entry& entry) {
+    const Gpu& gpu = gpus_[entry.wait.gpu];
+    const os::Duration patience = entry.wait.patience;
+    if (gpu.fault) return gpu.fault;
+    if (entry.reached_for <= patience) return std::nullopt;
+    if (entry.blocks_receive) {
+      return timed_out(patience,
+                       "its send was not received, and a receive from that peer is queued behind it, so both "
+                       "sides may be sending first. Receive on another stream");
+    }
+    if (gpu.none_released_for <= patience && gpu.library_stalled_for <= patience) return std::nullopt;
+    return timed_out(patience,
+                     fmt::format("{} waiting stream(s) block the GPU's hardware queues. Let fewer wait "
+                                 "at once, or raise CUDA_DEVICE_MAX_CONNECTIONS",
+                                 gpu.waiting_streams.size()));
+  }
+
+  const std::size_t queues_ = hardware_queues();
+  std::map<int, Gpu> gpus_;
+  bool patrolling_ = false;
+  os::ThreadPool threads_{"peerlane-warden", os::ThreadPool::unbounded};
+};
+
+Watched::Watched(Wait wait) : warden_(os::per_process<Warden>()) {
+  // The warden must never be the one to load the kernels, which waits for every stream.
+  copier::GpuStation::of(wait.gpu);
+  entry_ = warden_.add(std::move(wait));
+}
+
+Watched::~Watched() { warden_.remove(entry_); }
+
+void Watched::note_send_to(const void* peer) {
+  const std::lock_guard lock(warden_.mutex);
+  entry_->sends_to = peer;
+}
+
+void Watched::note_receive_from(const void* peer, const void* stream) {
+  auto& warden = os::per_process<Warden>();
+  const std::lock_guard lock(warden.mutex);
+  for (Entry& entry : warden.entries) {
+    if (entry.sends_to == peer && entry.wait.stream == stream) entry.blocks_receive = true;
+  }
+}
+
+}  // namespace peerlane::streams

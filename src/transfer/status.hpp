@@ -1,0 +1,77 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+
+#include "transfer/itinerary.hpp"
+
+namespace peerlane::transfer {
+
+/// What the holder of a transfer sees of it, and may tell it.
+class Status : public sync::Outcome {
+ public:
+  /// A message that no itinerary describes has a lane and a method instead.
+  struct Summary {
+    std::shared_ptr<const Itinerary> itinerary{};
+    std::uint64_t bytes = 0;
+    Lane lane = Lane::local;
+    std::string_view method{};
+
+    static Summary of(const std::shared_ptr<const Itinerary>& planned) {
+      return {planned, planned->bytes, planned->lane()};
+    }
+    Route route() const {
+      return itinerary ? itinerary->route() : Route{lane, std::string(method), false, {}};
+    }
+  };
+
+  Status() = default;
+  /// Of a part of a transfer, or of one replay. It stops when the whole does, and its failure is the whole's.
+  explicit Status(std::shared_ptr<Status> whole) : observed(true), whole_(std::move(whole)) {}
+  Status(const Status&) = delete;
+  Status& operator=(const Status&) = delete;
+  /// Logs a failure that nobody has looked at.
+  ~Status();
+
+  Summary summary() const;
+  void describe(Summary summary);
+
+  /// Asks it to stop. A cancellation may lose the race; any other cause fails it for sure.
+  void stop(const os::Failure& cause);
+  std::optional<os::Failure> cause_to_stop() const;
+  /// For what is not polled: `wake` runs after each `stop`. It must not block.
+  void on_stop(os::Task wake);
+
+  /// The first failure counts, and is known from then on, though the transfer may still touch its memory.
+  void fail(const os::Failure& failure);
+  bool has_failed() const { return failed_; }
+  std::optional<os::Failure> failure_so_far() const;
+
+  /// Settles it, with that failure if there is one.
+  void finish();
+
+  std::atomic<bool> observed = false;
+  /// Something is ordered after it.
+  std::atomic<bool> followed = false;
+  /// Set, before anybody else sees it, if it is in a graph. Finds what its replays have done wrong.
+  os::Task inspect_replays;
+
+ private:
+  const std::shared_ptr<Status> whole_;
+  std::atomic<bool> stopped_ = false;
+  std::atomic<bool> failed_ = false;
+
+  mutable std::mutex details_mutex_;
+  Summary summary_;
+  std::optional<os::Failure> stop_cause_;
+  std::optional<os::Failure> first_failure_;
+  os::Task wake_;
+};
+
+using SharedStatus = std::shared_ptr<Status>;
+
+inline os::Failure context_closed() {
+  return {os::Failure::Kind::cancelled, "the transfer's context was closed"};
+}
+
+}  // namespace peerlane::transfer
