@@ -12,8 +12,12 @@ Core::Core(const Options& resolved)
                   std::bind_front(&peers::DataSockets::arrived, &sockets)});
 }
 
-void Core::check_open() const {
+void Core::check_not_inherited() const {
   if (is_inherited()) throw Error("this context belongs to the parent process; make a new one after a fork");
+}
+
+void Core::check_open() const {
+  check_not_inherited();
   if (is_closed) throw Error("the context is closed, or its last reference was dropped");
 }
 

@@ -19,6 +19,7 @@ struct Core {
   ~Core() { threads.retire(); }
 
   bool is_inherited() const { return fork_depth != os::fork_depth(); }
+  void check_not_inherited() const;
 
   /// Throws if it is closed, or was inherited over a fork.
   void check_open() const;

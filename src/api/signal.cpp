@@ -42,7 +42,7 @@ Transfer await(const Signal& signal, std::optional<std::uint64_t> value,
   // A stream's turns go in its order, which for a graph is known only when it runs.
   if (stream && (stream->capture != nullptr || !value)) {
     return Access::make<Transfer>(detail::TransferHandle{
-        handle.core, core.streams.when_reached(*stream, {}, transfer::Prepared::without_bytes(), begin)});
+        handle.core, core.streams.defer(stream, {}, transfer::Prepared::without_bytes(), begin)});
   }
   const auto status = std::make_shared<transfer::Status>();
   const bool must_stop = stream && handle.near->value() < *value;

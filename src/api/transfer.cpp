@@ -8,6 +8,7 @@ using detail::Access;
 void Transfer::wait(TimeLimit timeout) const {
   const auto& [core, status, receiver] = Access::of(*this);
   const os::Deadline deadline = os::deadline_after(timeout);
+  if (!done()) core->check_not_inherited();
   if (captured() && !done()) {
     if (const std::exception_ptr failure = error()) std::rethrow_exception(failure);
     throw Unsupported(
@@ -48,6 +49,7 @@ void Transfer::on_done(std::function<void()> then) const {
 bool Transfer::cancel(TimeLimit timeout) const {
   const auto& [core, status, receiver] = Access::of(*this);
   const os::Deadline deadline = os::deadline_after(timeout);
+  if (!done()) core->check_not_inherited();
   if (!done()) status->stop({os::Failure::Kind::cancelled, "the transfer was cancelled"});
   if (captured() && !done())
     throw StillInUse("this transfer is in a CUDA graph, which holds its memory until it is destroyed");

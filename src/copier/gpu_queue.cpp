@@ -81,15 +81,26 @@ GpuStation::GpuStation(int gpu) : gpu_(gpu) {
   }
 }
 
-std::optional<os::Failure> GpuStation::fault() const {
+std::optional<os::Failure> GpuStation::fault() {
+  if (fault_.is_settled()) return fault_.failure();
+  if (is_asking_.exchange(true)) return std::nullopt;
+  try {
+    asker_.submit([this] { ask_for_fault(); });
+  } catch (const std::exception&) {
+    ask_for_fault();  // No thread can be had.
+  }
+  return std::nullopt;
+}
+
+void GpuStation::ask_for_fault() {
   try {
     const cuda::OnGpu on_gpu(gpu_);
     const cuda::Result state = driver().cuStreamQuery(queues_.front().stream.get());
     if (state != cuda::not_ready) check(state, "a GPU copy");
-    return std::nullopt;
   } catch (const Error&) {
-    return os::Failure::current();
+    fault_.settle(os::Failure::current());
   }
+  is_asking_ = false;
 }
 
 os::Duration GpuStation::stalled_for() {

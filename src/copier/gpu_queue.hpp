@@ -13,6 +13,7 @@
 #include "os/failure.hpp"
 #include "os/waiting.hpp"
 #include "sync/counter.hpp"
+#include "sync/outcome.hpp"
 
 namespace peerlane::copier {
 
@@ -86,8 +87,11 @@ class GpuStation {
   /// Smallest first.
   std::span<const Kernel> kernels(bool flexible) const { return flexible ? flexible_kernels_ : kernels_; }
 
-  /// A fault ends all work on the GPU, whichever stream it was on.
-  std::optional<os::Failure> fault() const;
+  /// A fault ends all work on the GPU, whichever stream it was on. This gives the last answer, and has
+  /// another thread ask again, since any driver call may block while a stream waits.
+  std::optional<os::Failure> fault();
+  /// True while that thread has not been answered.
+  bool is_asking_driver() const { return is_asking_; }
 
   /// How long some queue has had work and finished none, as far as calls of this have seen. It makes no
   /// driver call, and is for one thread.
@@ -100,12 +104,17 @@ class GpuStation {
  private:
   static constexpr std::size_t queue_count = 8;
 
+  void ask_for_fault();
+
   int gpu_;
   std::vector<Kernel> kernels_;
   std::vector<Kernel> flexible_kernels_;
   std::array<GpuQueue, queue_count> queues_;
   /// For each queue, the number that it was last seen to work towards, and since when.
   std::array<std::pair<std::uint64_t, os::Deadline>, queue_count> progress_{};
+  std::atomic<bool> is_asking_ = false;
+  sync::Outcome fault_;
+  os::ThreadPool asker_{"peerlane-fault", 1};
   std::mutex mutex_;
   std::array<std::vector<std::shared_ptr<memory::Block>>, 64>
       spare_scratch_;  ///< By the logarithm of the size.

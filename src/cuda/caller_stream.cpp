@@ -19,7 +19,7 @@ int gpu_of(StreamHandle stream, std::optional<int> default_gpu) {
   ContextHandle context = nullptr;
   if (is_default && driver().cuStreamGetCtx(stream, &context) != success) return *some_gpu;
   if (const OnGpu on_gpu(*some_gpu); !is_default && driver().cuStreamGetCtx(stream, &context) != success)
-    throw std::invalid_argument("`stream` is no CUDA stream, or has been destroyed");
+    throw std::invalid_argument("`stream` is no CUDA stream");
   if (const std::optional<int> gpu = gpu_with_context(context)) return *gpu;
   throw Unsupported("the stream is not of a GPU's primary context, which is the one that peerlane uses");
 }

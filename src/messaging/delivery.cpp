@@ -44,6 +44,7 @@ streams::Steps Courier::steps_for(const Posting& posting, int gpu) {
 
 void Courier::deliver(const SharedReceive& receive, Arrival arrival, const cuda::CallerStream* stream) {
   receive->serial = arrival.envelope.serial;
+  if (receive->passage) receive->passage->watched().note_under_way();
   if (arrival.envelope.kind == Kind::parcel) receive->answer_to = arrival.from;
   attempt(*receive, [&] { deliver_or_throw(receive, std::move(arrival), stream); });
 }
@@ -112,9 +113,10 @@ void Courier::fetch(const SharedReceive& receive, const Arrival& arrival, const 
 }
 
 void Courier::stop_stream(Receive& receive, const cuda::CallerStream* stream) const {
-  if (stream != nullptr)
-    receive.passage =
-        services_.streams.stop(*stream, steps_for(receive.posting(), stream->gpu), receive.status());
+  if (stream == nullptr) return;
+  receive.passage =
+      services_.streams.stop(*stream, steps_for(receive.posting(), stream->gpu), receive.status());
+  receive.passage->watched().note_under_way();
 }
 
 transfer::Prepared Courier::prepare(const Receive& receive, const shares::View& source, bool use_sms) const {

@@ -22,6 +22,8 @@ struct Posting {
   std::shared_ptr<const shares::View> view;
   std::int64_t tag = 0;
   bool use_sms = true;
+  /// Of a send on a stream.
+  std::shared_ptr<const std::atomic<bool>> has_receive_behind{};
 
   std::uint64_t bytes() const { return view->selection().nbytes(); }
   /// The view's bytes, if they are one run of host memory.

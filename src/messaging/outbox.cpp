@@ -75,6 +75,11 @@ std::shared_ptr<Outbox::Chunk> Outbox::find_room(std::uint64_t bytes, int gpu) {
   }
 }
 
+bool Outbox::is_empty() {
+  const std::lock_guard lock(mutex_);
+  return std::ranges::all_of(chunks_, [](const auto& chunk) { return chunk->slots == 0; });
+}
+
 void Outbox::clear() {
   const std::lock_guard lock(mutex_);
   chunks_.clear();

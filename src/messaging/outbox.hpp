@@ -28,6 +28,8 @@ class Outbox {
   /// Nothing if it is full, or the GPU is.
   std::optional<Slot> reserve(std::uint64_t bytes, int gpu);
 
+  bool is_empty();
+
   /// Lets the memory go, once the slots have.
   void clear();
 

@@ -11,20 +11,13 @@ class Packer {
          sync::Prerequisites after, const cuda::CallerStream* stream)
       : services_(services), sender_(sender), send_(send), after_(std::move(after)), stream_(stream) {}
 
-  void pack() {
-    if (auto slot = reserve_in_outbox()) return into_outbox(std::move(*slot));
+  void pack(std::optional<Outbox::Slot> slot) {
+    if (slot) return into_outbox(std::move(*slot));
     if (stream_ != nullptr) send_->passage = services_.streams.stop(*stream_, {}, send_->status());
     posting_.bytes() <= wire::Envelope::max_body_bytes ? into_envelope() : into_share();
   }
 
  private:
-  std::optional<Outbox::Slot> reserve_in_outbox() const {
-    if (stream_ == nullptr && !send_->passage) return std::nullopt;
-    const int gpu = stream_ != nullptr ? stream_->gpu : send_->passage->gate().gpu();
-    if (posting_.bytes() == 0 || posting_.view->device() != Device::cuda(gpu)) return std::nullopt;
-    return sender_->outbox().reserve(posting_.bytes(), gpu);
-  }
-
   void into_outbox(Outbox::Slot slot) {
     send_->source = std::move(slot.held);
     const transfer::Prepared copy = prepare_copy_to(slot.view);
@@ -56,7 +49,7 @@ class Packer {
         {.entries = {{"", view.region(), view.selection()}}, .granted_to = posting_.peer->terms().session},
         {}, os::never);
     send_->source = {nullptr, [&shelf, share](const void*) { shelf.revoke_soon(share); }};
-    if (send_->passage) send_->passage->watched().note_send_to(posting_.peer.get());
+    if (send_->passage) send_->passage->watched().note_send(posting_.has_receive_behind);
     start(transfer::Prepared::without_bytes(), send_->passage,
           announcing({share, posting_.bytes(), posting_.use_sms}));
   }
@@ -108,12 +101,31 @@ transfer::SharedStatus send_at_once(const Services& services, Sender& sender, co
   return status;
 }
 
+bool suits_outbox(const Posting& posting, int gpu) {
+  return posting.view->device() == Device::cuda(gpu) && posting.bytes() > 0 &&
+         posting.bytes() <= Outbox::most_bytes;
+}
+
+std::optional<Outbox::Slot> await_room(Sender& sender, Send& send) {
+  if (!send.passage || !suits_outbox(send.posting(), send.passage->gate().gpu())) return std::nullopt;
+  send.passage->watched().note_under_way();
+  std::optional<Outbox::Slot> slot;
+  os::poll_until(os::Clock::now() + std::chrono::seconds(1), [&] {
+    if (send.fail_if_stopped() || sender.peer()->is_lost()) return true;
+    const bool none_will_leave = sender.outbox().is_empty();
+    slot = sender.outbox().reserve(send.posting().bytes(), send.passage->gate().gpu());
+    return slot || none_will_leave;
+  });
+  return slot;
+}
+
 void pack(const Services& services, const std::shared_ptr<Sender>& sender, const SharedSend& send,
-          sync::Prerequisites after, const cuda::CallerStream* stream) {
+          sync::Prerequisites after, const cuda::CallerStream* stream, std::optional<Outbox::Slot> slot) {
   send->status()->describe(letter_summary(sender->peer()->terms(), send->posting().bytes()));
   sender->enlist(send);
   try {
-    if (!send->status()->has_failed()) Packer(services, sender, send, std::move(after), stream).pack();
+    if (!send->status()->has_failed())
+      Packer(services, sender, send, std::move(after), stream).pack(std::move(slot));
   } catch (const std::exception&) {
     send->fail(os::Failure::current());
     sender->sweep();

@@ -9,8 +9,13 @@ namespace peerlane::messaging {
 /// Done already; or null, if the message is not small and in place, or would have to wait.
 transfer::SharedStatus send_at_once(const Services& services, Sender& sender, const Posting& posting);
 
+bool suits_outbox(const Posting& posting, int gpu);
+
+/// For a send whose stream has reached its gate. Blocks briefly, since earlier messages may be just leaving.
+std::optional<Outbox::Slot> await_room(Sender& sender, Send& send);
+
 /// `stream` is null if there is none, or if the send has a passage already.
 void pack(const Services& services, const std::shared_ptr<Sender>& sender, const SharedSend& send,
-          sync::Prerequisites after, const cuda::CallerStream* stream);
+          sync::Prerequisites after, const cuda::CallerStream* stream, std::optional<Outbox::Slot> slot);
 
 }  // namespace peerlane::messaging

@@ -40,75 +40,83 @@ PostOffice::PostOffice(peers::Roster& roster, const Services& services)
   roster.on_loss([this](const SharedPeer& peer) { on_loss(peer); });
 }
 
-SharedStatus PostOffice::send(Posting posting, sync::Prerequisites after,
-                              const std::optional<cuda::CallerStream>& stream) {
+SharedStatus PostOffice::send(Posting posting, sync::Prerequisites after, const Stream& stream) {
   const std::shared_ptr<Sender> sender = sender_for(posting.peer);
   posting.peer = sender->peer();
-  transfer::Traffic& traffic = services_.engine.traffic();
-  if (!stream && after.are_settled() && !after.failure()) {
+  bool is_late = comes_late(Direction::out, posting, stream);
+  if (!is_late && !stream && after.are_settled() && !after.failure()) {
     if (SharedStatus done = send_at_once(services_, *sender, posting)) return done;
   }
-  if (stream) after.hand_to(*stream);
+  std::optional<Outbox::Slot> slot;
+  if (stream) {
+    after.hand_to(*stream);
+    posting.has_receive_behind = sender->note_send_on(stream->handle);
+  }
+  if (!is_late && stream && suits_outbox(posting, stream->gpu)) {
+    // The host may be far ahead. By the time that the stream is here, there should be room again.
+    slot = sender->outbox().reserve(posting.bytes(), stream->gpu);
+    is_late = !slot;
+  }
 
+  transfer::Traffic& traffic = services_.engine.traffic();
   SharedStatus status;
-  if (const Queue queue{posting.peer->terms().context, Direction::out, posting.tag};
-      stream && must_wait_for_stream(queue, *stream)) {
-    const auto steps = posting.use_sms
-                           ? transfer::steps_for(*posting.view, streams::Steps::Kind::pack, stream->gpu, true)
-                           : streams::Steps();
-    status =
-        when_reached(queue, posting, *stream, steps, std::move(after),
-                     [this, sender, posting, &traffic](
-                         const SharedStatus& part, streams::SharedPassage passage, sync::Prerequisites rest) {
-                       const auto send = std::make_shared<Send>(posting, part, traffic);
-                       send->passage = std::move(passage);
-                       pack(services_, sender, send, std::move(rest), nullptr);
-                     });
+  if (is_late) {
+    const bool packs = stream && posting.use_sms && suits_outbox(posting, stream->gpu);
+    status = defer(Direction::out, posting, stream,
+                   packs ? transfer::steps_for(*posting.view, streams::Steps::Kind::pack, stream->gpu, true)
+                         : streams::Steps(),
+                   std::move(after),
+                   [this, sender, posting, &traffic](const SharedStatus& part, streams::SharedPassage passage,
+                                                     sync::Prerequisites rest) {
+                     const auto send = std::make_shared<Send>(posting, part, traffic);
+                     send->passage = std::move(passage);
+                     pack(services_, sender, send, std::move(rest), nullptr, await_room(*sender, *send));
+                   });
   } else {
     status = std::make_shared<transfer::Status>();
     pack(services_, sender, std::make_shared<Send>(std::move(posting), status, traffic), std::move(after),
-         stream ? &*stream : nullptr);
+         stream ? &*stream : nullptr, std::move(slot));
   }
   if (!status->inspect_replays) sender->peer()->transfers.add(status);
   return status;
 }
 
-PostOffice::Receipt PostOffice::receive(Posting posting, sync::Prerequisites after,
-                                        const std::optional<cuda::CallerStream>& stream) {
+PostOffice::Receipt PostOffice::receive(Posting posting, sync::Prerequisites after, const Stream& stream) {
   posting.peer = live(posting.peer);
   std::shared_ptr<Receiver> receiver = receiver_for(posting.peer);
-  const auto make_receive = [this](Posting asked, const SharedStatus& status, sync::Prerequisites awaited) {
+  const auto make_receive = [this, has_stream = stream.has_value()](Posting asked, const SharedStatus& status,
+                                                                    sync::Prerequisites awaited) {
     status->describe(letter_summary(asked.peer->terms(), 0));
     auto receive = std::make_shared<Receive>(std::move(asked), status, services_.engine.traffic());
     await_order(receive, std::move(awaited));
+    receive->is_ready = receive->is_ready && !has_stream;
     return receive;
+  };
+  const auto steps = [&](const Posting& asked) {
+    return stream ? Courier::steps_for(asked, stream->gpu) : streams::Steps();
   };
   if (stream) {
     after.hand_to(*stream);
-    streams::Watched::note_receive_from(posting.peer.get(), stream->handle);
+    if (const std::shared_ptr<Sender> sender = find_sender(*posting.peer))
+      sender->note_receive_on(stream->handle);
   }
 
-  if (const Queue queue{posting.peer->terms().context, Direction::in, posting.tag};
-      stream && must_wait_for_stream(queue, *stream)) {
-    return {
-        when_reached(queue, posting, *stream, Courier::steps_for(posting, stream->gpu), std::move(after),
-                     [receiver, posting, make_receive](
-                         const SharedStatus& part, streams::SharedPassage passage, sync::Prerequisites rest) {
-                       SharedReceive receive = make_receive(posting, part, std::move(rest));
-                       receive->is_ready = false;
-                       receive->passage = std::move(passage);
-                       receiver->post(std::move(receive));
-                     }),
-        receiver};
+  if (comes_late(Direction::in, posting, stream)) {
+    return {defer(Direction::in, posting, stream, steps(posting), std::move(after),
+                  [receiver, posting, make_receive](const SharedStatus& part, streams::SharedPassage passage,
+                                                    sync::Prerequisites rest) {
+                    SharedReceive receive = make_receive(posting, part, std::move(rest));
+                    receive->passage = std::move(passage);
+                    receiver->post(std::move(receive));
+                  }),
+            receiver};
   }
   auto status = std::make_shared<transfer::Status>();
   SharedReceive receive = make_receive(std::move(posting), status, std::move(after));
   if (stream) {
-    receive->is_ready = false;
     if (receiver->receive_if_there(receive, *stream)) return {status, receiver};
     try {
-      receive->passage =
-          services_.streams.stop(*stream, Courier::steps_for(receive->posting(), stream->gpu), status);
+      receive->passage = services_.streams.stop(*stream, steps(receive->posting()), status);
     } catch (const std::exception&) {
       receive->fail(os::Failure::current());
     }
@@ -128,29 +136,27 @@ void PostOffice::await_order(const SharedReceive& receive, sync::Prerequisites a
       services_.engine.start(transfer::Prepared::without_bytes(), std::move(after), std::move(errand)));
 }
 
-bool PostOffice::must_wait_for_stream(const Queue& queue, const cuda::CallerStream& stream) {
-  // A replay takes its place in the queue only when it runs, and a later call must not overtake it.
-  const std::lock_guard lock(mutex_);
-  return stream.capture != nullptr || in_stream_order_.contains(queue);
+bool PostOffice::comes_late(Direction direction, const Posting& posting, const Stream& stream) {
+  return (stream && stream->capture != nullptr) ||
+         latecomers_.any_for({posting.peer->terms().context, direction, posting.tag});
 }
 
-SharedStatus PostOffice::when_reached(const Queue& queue, const Posting& posting,
-                                      const cuda::CallerStream& stream, streams::Steps steps,
-                                      sync::Prerequisites after, Begin begin) {
-  std::unique_lock lock(mutex_);
-  const auto entry = in_stream_order_.insert(queue);
-  lock.unlock();
-  const std::shared_ptr<void> listed(nullptr, [this, entry](void*) {
-    const std::lock_guard unlisting(mutex_);
-    in_stream_order_.erase(entry);
-  });
+SharedStatus PostOffice::defer(Direction direction, const Posting& posting, const Stream& stream,
+                               streams::Steps steps, sync::Prerequisites after, Begin begin) {
+  const auto ticket = std::make_shared<Latecomers::Ticket>(
+      latecomers_, Latecomers::Queue{posting.peer->terms().context, direction, posting.tag},
+      stream && stream->capture != nullptr);
+  const auto rest = std::make_shared<sync::Prerequisites>(std::move(after));
   transfer::Prepared held = transfer::Prepared::without_bytes(posting.peer);
   held.regions.push_back(posting.view->region());
-  return services_.streams.when_reached(
+  return services_.streams.defer(
       stream, std::move(steps), held,
-      [listed, begin = std::move(begin), rest = std::make_shared<sync::Prerequisites>(std::move(after))](
-          const SharedStatus& part, streams::SharedPassage passage) {
+      [ticket, rest, begin = std::move(begin)](const SharedStatus& part, streams::SharedPassage passage) {
         begin(part, std::move(passage), std::exchange(*rest, {}));
+      },
+      // Without a stream, what it is ordered after may be a replay.
+      [next = ticket.get(), awaited = stream ? nullptr : rest.get()] {
+        return (awaited == nullptr || awaited->are_settled()) && next->is_next();
       });
 }
 

@@ -1,9 +1,8 @@
 #pragma once
 
 #include <map>
-#include <set>
-#include <tuple>
 
+#include "messaging/latecomers.hpp"
 #include "messaging/receiver.hpp"
 #include "messaging/sender.hpp"
 
@@ -32,8 +31,8 @@ class PostOffice {
   peers::SharedPeer live(const peers::SharedPeer& peer) const;
 
  private:
-  enum class Direction { out, in };
-  using Queue = std::tuple<wire::ContextId, Direction, std::int64_t>;
+  using Direction = Latecomers::Direction;
+  using Stream = std::optional<cuda::CallerStream>;
   using Begin =
       std::function<void(const transfer::SharedStatus&, streams::SharedPassage, sync::Prerequisites)>;
 
@@ -54,17 +53,16 @@ class PostOffice {
   std::shared_ptr<Receiver> receiver_for(const peers::SharedPeer& peer);
   void await_order(const SharedReceive& receive, sync::Prerequisites after) const;
 
-  bool must_wait_for_stream(const Queue& queue, const cuda::CallerStream& stream);
-  transfer::SharedStatus when_reached(const Queue& queue, const Posting& posting,
-                                      const cuda::CallerStream& stream, streams::Steps steps,
-                                      sync::Prerequisites after, Begin begin);
+  bool comes_late(Direction direction, const Posting& posting, const Stream& stream);
+  transfer::SharedStatus defer(Direction direction, const Posting& posting, const Stream& stream,
+                               streams::Steps steps, sync::Prerequisites after, Begin begin);
 
   peers::Roster& roster_;
   Services services_;
   std::mutex mutex_;
   std::map<wire::ContextId, std::shared_ptr<Sender>> senders_;
   std::map<wire::ContextId, Mailbox> mailboxes_;
-  std::multiset<Queue> in_stream_order_;
+  Latecomers latecomers_;
 };
 
 }  // namespace peerlane::messaging

@@ -39,6 +39,19 @@ std::shared_ptr<const Sender::LentFlag> Sender::lend_flag(int gpu) {
           }};
 }
 
+std::shared_ptr<const std::atomic<bool>> Sender::note_send_on(cuda::StreamHandle stream) {
+  const std::lock_guard lock(mutex_);
+  std::erase_if(sending_streams_, [](const auto& entry) { return entry.second.use_count() == 1; });
+  auto& flag = sending_streams_[stream];
+  if (!flag) flag = std::make_shared<std::atomic<bool>>();
+  return flag;
+}
+
+void Sender::note_receive_on(cuda::StreamHandle stream) {
+  const std::lock_guard lock(mutex_);
+  if (const auto node = sending_streams_.extract(stream)) *node.mapped() = true;
+}
+
 bool Sender::send_at_once(std::int64_t tag, std::string_view letter) {
   const std::lock_guard lock(mutex_);
   if (credit_ <= 0 || queued_.contains(tag) || peer_->is_lost()) return false;

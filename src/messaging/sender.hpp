@@ -39,6 +39,10 @@ class Sender : public std::enable_shared_from_this<Sender> {
   /// Null unless there is a ring that the GPU reaches, with a flag free.
   std::shared_ptr<const LentFlag> lend_flag(int gpu);
 
+  /// Gives a flag that `note_receive_on` raises, when a receive from the peer is next queued on that stream.
+  std::shared_ptr<const std::atomic<bool>> note_send_on(cuda::StreamHandle stream);
+  void note_receive_on(cuda::StreamHandle stream);
+
   /// False if it would have to wait.
   bool send_at_once(std::int64_t tag, std::string_view letter);
 
@@ -80,6 +84,7 @@ class Sender : public std::enable_shared_from_this<Sender> {
   std::vector<std::uint32_t> free_flags_;
   std::uint64_t flags_lent_ = 0;
   std::optional<os::Failure> late_failure_;
+  std::map<cuda::StreamHandle, std::shared_ptr<std::atomic<bool>>> sending_streams_;
 };
 
 struct Send final : Message {

@@ -145,7 +145,8 @@ void Shelf::stop_awaiting(const std::string& name, const Asker& asker) {
 
 void Shelf::on_loss(const peers::Peer& peer) {
   const std::uint64_t session = peer.terms().session;
-  const std::lock_guard lock(mutex_);
+  std::vector<std::shared_ptr<sync::Signal>> orphaned;
+  std::unique_lock lock(mutex_);
   lease_tables_.erase(session);
   std::erase_if(awaited_names_, [&](const auto& entry) { return entry.second.peer.lock().get() == &peer; });
   for (const auto& [id, share] : shares_) {
@@ -156,8 +157,10 @@ void Shelf::on_loss(const peers::Peer& peer) {
     if (!grant->second || grant->second->has_ended()) share->grants.erase(grant);
     // One that closed has posted all that it meant to, and others may post the rest.
     if (share->listing.signal && (!peer.said_goodbye() || share->grants.empty()))
-      share->listing.signal->break_off(peer.loss());
+      orphaned.push_back(share->listing.signal);
   }
+  lock.unlock();
+  for (const auto& signal : orphaned) signal->break_off(peer.loss());
 }
 
 void Shelf::take_effect(Share& share, const std::optional<os::Failure>& failure) {

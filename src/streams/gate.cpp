@@ -10,6 +10,8 @@ namespace peerlane::streams {
 
 Gate::Gate(int gpu, Steps steps)
     : gpu_(gpu), steps_(std::move(steps)), words_(memory::make_pinned<Words>(gpu)) {
+  // Loading the kernels later, in a host step or while a stream waits, would never end.
+  copier::GpuStation::of(gpu);
   if (steps_.count > 0) call_.emplace(gpu, steps_.dst, steps_.src, copier::CopyCall::On::caller_stream);
 }
 

@@ -9,15 +9,16 @@ namespace peerlane::streams {
 /// let go releases it; so no path, however it fails, can leave it waiting.
 class Passage {
  public:
-  /// `on_giving_up` is told just before the warden releases the stream.
+  /// `on_giving_up` is like `Wait::give_up`, and runs just before the stream is released.
   Passage(std::shared_ptr<Gate> gate, Gate::Pass pass, const void* stream, os::Duration patience,
-          std::function<void(const os::Failure&)> on_giving_up)
+          std::function<os::Task(const os::Failure&)> on_giving_up)
       : gate_(std::move(gate)),
         pass_(pass),
         watched_({gate_->gpu(), stream, patience, [this] { return is_reached(); },
                   [gate = gate_, pass, tell = std::move(on_giving_up)](const os::Failure& cause) {
-                    tell(cause);
+                    os::Task sequel = tell(cause);
                     gate->open(pass);
+                    return sequel;
                   }}) {}
   Passage(const Passage&) = delete;
   Passage& operator=(const Passage&) = delete;

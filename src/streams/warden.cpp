@@ -10,7 +10,6 @@
 
 #include "copier/gpu_queue.hpp"
 #include "os/process.hpp"
-#include "os/thread_pool.hpp"
 
 namespace peerlane::streams {
 namespace {
@@ -34,8 +33,9 @@ struct Watched::Entry {
   Wait wait;
   /// Counted in rounds rather than by the clock, so that a freeze of this process is no jam.
   os::Duration reached_for{};
-  const void* sends_to = nullptr;
-  bool blocks_receive = false;
+  bool is_under_way = false;
+  bool was_given_up = false;
+  std::shared_ptr<const std::atomic<bool>> blocks_receive{};
 };
 
 class Watched::Warden {
@@ -62,25 +62,26 @@ class Watched::Warden {
     os::Duration none_released_for{};
     os::Duration library_stalled_for{};
     std::set<const void*> waiting_streams;
-    bool is_being_asked = false;
+    os::Duration driver_blocked_for{};
     std::optional<os::Failure> fault;
   };
 
   void patrol() {
     while (true) {
       std::this_thread::sleep_for(round);
-      std::vector<os::Task> releases;
+      std::vector<os::Task> sequels;
       {
         const std::lock_guard lock(mutex);
         patrolling_ = !entries.empty();
         if (!patrolling_) return;
         survey();
         for (Entry& entry : entries) {
-          if (const auto cause = cause_to_give_up(entry))
-            releases.emplace_back([give_up = entry.wait.give_up, cause] { give_up(*cause); });
+          const auto cause = cause_to_give_up(entry);
+          if (cause && !std::exchange(entry.was_given_up, true))
+            sequels.push_back(entry.wait.give_up(*cause));
         }
       }
-      for (const os::Task& release : releases) os::run_logged(release);
+      for (os::Task& sequel : sequels) os::run_logged([&] { threads_.submit(std::move(sequel)); });
     }
   }
 
@@ -96,18 +97,9 @@ class Watched::Warden {
           gpu.waiting_streams.size() < queues_ ? os::Duration() : gpu.none_released_for + round;
       copier::GpuStation& station = copier::GpuStation::of(number);
       gpu.library_stalled_for = station.stalled_for();
-      if (!std::exchange(gpu.is_being_asked, true)) ask_for_fault(station, gpu);
+      gpu.driver_blocked_for = station.is_asking_driver() ? gpu.driver_blocked_for + round : os::Duration();
+      gpu.fault = station.fault();
     }
-  }
-
-  /// On another thread, since in a jam any driver call may block.
-  void ask_for_fault(const copier::GpuStation& station, Gpu& gpu) {
-    threads_.submit([this, &station, &gpu] {
-      std::optional<os::Failure> fault = station.fault();
-      const std::lock_guard lock(mutex);
-      gpu.fault = std::move(fault);
-      gpu.is_being_asked = false;
-    });
   }
 
   std::optional<os::Failure> cause_to_give_up(const Entry& entry) {
@@ -115,7 +107,13 @@ class Watched::Warden {
     const os::Duration patience = entry.wait.patience;
     if (gpu.fault) return gpu.fault;
     if (entry.reached_for <= patience) return std::nullopt;
-    if (entry.blocks_receive) {
+    if (entry.is_under_way && gpu.driver_blocked_for > patience) {
+      return timed_out(
+          patience,
+          "the CUDA driver is blocked until that stream goes on, as it is by cudaFree or by a kernel's "
+          "first launch. Run each kernel once beforehand, or set CUDA_MODULE_LOADING=EAGER");
+    }
+    if (entry.blocks_receive && *entry.blocks_receive) {
       return timed_out(patience,
                        "its send was not received, and a receive from that peer is queued behind it, so both "
                        "sides may be sending first. Receive on another stream");
@@ -133,25 +131,18 @@ class Watched::Warden {
   os::ThreadPool threads_{"peerlane-warden", os::ThreadPool::unbounded};
 };
 
-Watched::Watched(Wait wait) : warden_(os::per_process<Warden>()) {
-  // The warden must never be the one to load the kernels, which waits for every stream.
-  copier::GpuStation::of(wait.gpu);
-  entry_ = warden_.add(std::move(wait));
-}
+Watched::Watched(Wait wait) : warden_(os::per_process<Warden>()), entry_(warden_.add(std::move(wait))) {}
 
 Watched::~Watched() { warden_.remove(entry_); }
 
-void Watched::note_send_to(const void* peer) {
+void Watched::note_under_way() {
   const std::lock_guard lock(warden_.mutex);
-  entry_->sends_to = peer;
+  entry_->is_under_way = true;
 }
 
-void Watched::note_receive_from(const void* peer, const void* stream) {
-  auto& warden = os::per_process<Warden>();
-  const std::lock_guard lock(warden.mutex);
-  for (Entry& entry : warden.entries) {
-    if (entry.sends_to == peer && entry.wait.stream == stream) entry.blocks_receive = true;
-  }
+void Watched::note_send(std::shared_ptr<const std::atomic<bool>> has_receive_behind) {
+  const std::lock_guard lock(warden_.mutex);
+  entry_->blocks_receive = std::move(has_receive_behind);
 }
 
 }  // namespace peerlane::streams

@@ -3,11 +3,13 @@
 // A GPU has few hardware queues, and a waiting stream blocks whatever shares its own. So streams can wait in
 // a circle that nobody sees. The warden knows every stream that the process holds, and ends such waits.
 
+#include <atomic>
 #include <functional>
 #include <list>
+#include <memory>
 
 #include "os/failure.hpp"
-#include "os/waiting.hpp"
+#include "os/thread_pool.hpp"
 
 namespace peerlane::streams {
 
@@ -18,11 +20,11 @@ struct Wait {
   os::Duration patience{};
   /// Whether the stream has got this far. It must be quick.
   std::function<bool()> is_reached;
-  /// Must release the stream without calling the driver.
-  std::function<void(const os::Failure&)> give_up;
+  /// Must release the stream, and not block. It gives what is left to do, which may.
+  std::function<os::Task(const os::Failure&)> give_up;
 };
 
-/// Has the warden watch a wait, for as long as it lives.
+/// Has the warden watch a wait, for as long as it lives. The GPU's station must be there already.
 class Watched {
  public:
   explicit Watched(Wait wait);
@@ -30,11 +32,12 @@ class Watched {
   Watched& operator=(const Watched&) = delete;
   ~Watched();
 
-  /// Says that the wait ends only once `peer` receives.
-  void note_send_to(const void* peer);
-  /// Says that a receive from `peer` is queued on a stream. If a send to it waits there too, and the peer
-  /// does likewise, neither will ever end.
-  static void note_receive_from(const void* peer, const void* stream);
+  /// From here on, ending the wait may need the driver.
+  void note_under_way();
+
+  /// Says that the wait ends only once the peer receives. If a receive from that peer is queued behind it,
+  /// and the peer does likewise, neither ever will.
+  void note_send(std::shared_ptr<const std::atomic<bool>> has_receive_behind);
 
  private:
   struct Entry;

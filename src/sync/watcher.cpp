@@ -13,7 +13,7 @@ void Watcher::watch(std::function<bool()> ready, os::Task then, Pace pace) {
   if (!patrolling_) thread_.submit([this] { patrol(); });
   patrolling_ = true;
   last_added_ = os::Clock::now();
-  entries_.emplace(++entries_made_, Entry{std::move(ready), std::move(then)});
+  newcomers_.emplace(++entries_made_, Entry{std::move(ready), std::move(then)});
   ++watching_;
   if (pace == Pace::relaxed) return;
   if (std::exchange(eager_until_, last_added_ + 2ms) > last_added_) return;
@@ -24,8 +24,12 @@ void Watcher::watch(std::function<bool()> ready, os::Task then, Pace pace) {
 void Watcher::poll() {
   // Each is run as it is found, so that one pass frees a whole chain of transfers that follow each other.
   for (std::uint64_t last = 0; true; --watching_) {
-    std::unique_lock lock(mutex_, std::try_to_lock);
+    std::unique_lock lock(polling_, std::try_to_lock);
     if (!lock) return;
+    if (entries_.size() < watching_) {
+      const std::lock_guard adding(mutex_);
+      entries_.merge(newcomers_);
+    }
     const auto found = std::find_if(entries_.upper_bound(last), entries_.end(),
                                     [](const auto& entry) { return entry.second.ready(); });
     if (found == entries_.end()) return;
@@ -51,7 +55,7 @@ void Watcher::patrol() {
     {
       std::unique_lock lock(mutex_);
       const os::Duration quiet = os::Clock::now() - last_added_;
-      if (entries_.empty() && quiet > linger) {
+      if (watching_ == 0 && quiet > linger) {
         patrolling_ = false;
         return;
       }

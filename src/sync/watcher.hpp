@@ -43,9 +43,13 @@ class Watcher {
 
   void patrol();
 
+  /// A poll can block in the driver, so nothing but another poll ever needs its lock.
+  std::mutex polling_;
+  std::map<std::uint64_t, Entry> entries_;  ///< Oldest first.
+
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::map<std::uint64_t, Entry> entries_;  ///< Oldest first.
+  std::map<std::uint64_t, Entry> newcomers_;
   std::uint64_t entries_made_ = 0;
   bool nudged_ = false;
   std::atomic<std::size_t> watching_ = 0;

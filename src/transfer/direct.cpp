@@ -57,8 +57,9 @@ class Flight {
     const sync::Flag& flag = *handover_.awaited;
     watched_.emplace(streams::Wait{stream.gpu, stream.handle, patience, [flag] { return !flag.is_up(); },
                                    [flag, status = legs_.run().status()](const os::Failure& cause) {
-                                     if (!flag.is_up()) status->stop(cause);
+                                     os::Task sequel = flag.is_up() ? [] {} : give_up(status, cause);
                                      release(flag);
+                                     return sequel;
                                    }});
   }
 

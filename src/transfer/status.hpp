@@ -70,6 +70,12 @@ class Status : public sync::Outcome {
 
 using SharedStatus = std::shared_ptr<Status>;
 
+/// For the warden: fails it without blocking, and gives the rest of stopping it.
+inline os::Task give_up(const SharedStatus& status, const os::Failure& cause) {
+  status->fail(cause);
+  return [status, cause] { status->stop(cause); };
+}
+
 inline os::Failure context_closed() {
   return {os::Failure::Kind::cancelled, "the transfer's context was closed"};
 }

@@ -29,7 +29,7 @@ SharedStatus StreamOrder::start(const Prepared& prepared, sync::Prerequisites af
     legs->queue_on(stream);
     return legs->run().status();
   }
-  return when_reached(
+  return defer(
       stream, steps(), prepared, [this, prepared, errand](const SharedStatus& replay, SharedPassage passage) {
         start_at(std::move(passage), prepared, {}, {replay, errand.notice, errand.last_step, errand.counts});
       });
@@ -52,7 +52,7 @@ SharedPassage StreamOrder::stop(const cuda::CallerStream& stream, streams::Steps
 SharedPassage StreamOrder::pass(std::shared_ptr<streams::Gate> gate, streams::Gate::Pass number,
                                 const void* stream, const SharedStatus& status) const {
   return std::make_shared<streams::Passage>(std::move(gate), number, stream, patience_,
-                                            [status](const os::Failure& cause) { status->stop(cause); });
+                                            std::bind_front(give_up, status));
 }
 
 void StreamOrder::start_at(SharedPassage passage, const Prepared& prepared, sync::Prerequisites after,
@@ -76,6 +76,7 @@ void StreamOrder::start_at(SharedPassage passage, const Prepared& prepared, sync
 
 void StreamOrder::launch(const SharedRun& run, const SharedPassage& passage) {
   const std::vector<sync::SharedWork> works = run->begin();
+  if (!works.empty()) passage->watched().note_under_way();
   for (std::size_t i = 0; i < works.size(); ++i) {
     const Leg& leg = run->itinerary().legs[i];
     // The steps are the first leg's. Others, and one that they do not suit, use the library's streams.
@@ -107,32 +108,35 @@ void StreamOrder::order_whole(const streams::Order& order, const sync::SharedWor
       });
 }
 
-SharedStatus StreamOrder::when_reached(const cuda::CallerStream& stream, streams::Steps steps,
-                                       const Prepared& held, Begin begin) {
+SharedStatus StreamOrder::defer(const std::optional<cuda::CallerStream>& stream, streams::Steps steps,
+                                const Prepared& held, Begin begin, std::function<bool()> is_due) {
   auto shared_begin = std::make_shared<const Begin>(std::move(begin));
-  if (stream.capture == nullptr) {
-    SharedRun whole = engine_.admit(held, {.counts = false});
-    SharedStatus status = whole->status();
-    const auto part = std::make_shared<Status>(status);
-    whole->begin();
-    SharedPassage passage = stop(stream, std::move(steps), part);
-    auto ready = [waiting = whole.get(), at = passage.get()] {
-      return at->is_reached() || waiting->should_stop();
-    };
-    gatekeeper_.watch(
-        std::move(ready),
-        [this, whole = std::move(whole), part, passage = std::move(passage), shared_begin]() mutable {
-          if (whole->status()->has_failed()) part->stop(*whole->status()->failure_so_far());
-          begin_part(std::move(whole), part, std::move(passage), std::move(shared_begin));
-        },
-        Pace::eager);
-    return status;
-  }
+  if (stream && stream->capture != nullptr)
+    return defer_to_replays(*stream, std::move(steps), held, std::move(shared_begin));
 
+  SharedRun whole = engine_.admit(held, {.counts = false});
+  SharedStatus status = whole->status();
+  const auto part = std::make_shared<Status>(status);
+  whole->begin();
+  SharedPassage passage = stream ? stop(*stream, std::move(steps), part) : nullptr;
+  auto ready = [waiting = whole.get(), at = passage.get(), is_due = std::move(is_due)] {
+    return waiting->should_stop() || ((at == nullptr || at->is_reached()) && is_due());
+  };
+  auto proceed = [this, whole = std::move(whole), part, passage = std::move(passage),
+                  kept = std::move(shared_begin)]() mutable {
+    if (const auto failure = whole->status()->failure_so_far()) part->stop(*failure);
+    begin_part(std::move(whole), part, std::move(passage), std::move(kept));
+  };
+  (stream ? gatekeeper_ : engine_.traffic().watcher).watch(std::move(ready), std::move(proceed), Pace::eager);
+  return status;
+}
+
+SharedStatus StreamOrder::defer_to_replays(const cuda::CallerStream& stream, streams::Steps steps,
+                                           const Prepared& held, std::shared_ptr<const Begin> begin) {
   const auto legs = hold_for_graph(held, stream);
   const auto gate = std::make_shared<streams::Gate>(stream.gpu, std::move(steps));
-  const std::weak_ptr<const Begin> kept_begin = shared_begin;
-  legs->keep(std::move(shared_begin));
+  const std::weak_ptr<const Begin> kept_begin = begin;
+  legs->keep(std::move(begin));
   // Both outlive every replay, but must be dropped on a thread of ours.
   streams::at_each_replay(stream, [this, gate, kept_begin, whole = legs->run().weak_from_this()] {
     SharedRun run = whole.lock();

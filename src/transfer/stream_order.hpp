@@ -32,9 +32,11 @@ class StreamOrder {
                 Errand errand);
 
   /// Calls `begin` when the stream gets here: once, or at each replay. The result stands for all of that, and
-  /// holds what `held` names meanwhile.
-  SharedStatus when_reached(const cuda::CallerStream& stream, streams::Steps steps, const Prepared& held,
-                            Begin begin);
+  /// holds what `held` names meanwhile. Outside a graph it also waits for `is_due`, and then needs no stream;
+  /// with one, `is_due` must not call the driver.
+  SharedStatus defer(
+      const std::optional<cuda::CallerStream>& stream, streams::Steps steps, const Prepared& held,
+      Begin begin, std::function<bool()> is_due = [] { return true; });
 
   /// After the engine has drained.
   void retire();
@@ -45,6 +47,8 @@ class StreamOrder {
   void launch(const SharedRun& run, const streams::SharedPassage& passage);
   void order_whole(const streams::Order& order, const sync::SharedWork& work,
                    const streams::SharedPassage& passage);
+  SharedStatus defer_to_replays(const cuda::CallerStream& stream, streams::Steps steps, const Prepared& held,
+                                std::shared_ptr<const Begin> begin);
   void begin_part(SharedRun whole, SharedStatus part, streams::SharedPassage passage,
                   std::shared_ptr<const Begin> begin);
   std::shared_ptr<QueuedLegs> hold_for_graph(const Prepared& prepared, const cuda::CallerStream& stream);
