@@ -24,6 +24,7 @@ LAYERS = [
     {"shares"},
     {"transfer"},
     {"messaging"},
+    {"channels"},
     {"api"},
 ]
 RANK = {folder: rank for rank, folders in enumerate(LAYERS) for folder in folders}
@@ -32,7 +33,7 @@ RANK = {folder: rank for rank, folders in enumerate(LAYERS) for folder in folder
 VALUE_TYPES = {
     f"peerlane/{name}.hpp"
     for name in ("device", "dtype", "error", "export", "lane", "log", "options", "stats", "tensor")
-}
+} | {f"peerlane/{name}.hpp" for name in ("channel_handle", "signal_handle", "detail/channel_memory")}
 
 INCLUDE = re.compile(r'\s*#\s*include\s*[<"]([^>"]+)[>"]')
 STANDARD_HEADER = re.compile(r"[a-z_]+")

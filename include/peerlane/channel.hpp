@@ -18,8 +18,8 @@ class ChannelEnd;
 }
 
 struct ChannelOptions {
-  /// Ends of one tag pair up in the order they were made. It is apart from the tags of messages, and must not
-  /// be negative.
+  /// Ends of one tag pair up in the order they were made. It is apart from the tags of messages, and is
+  /// from 0 to 2^60.
   std::int64_t tag = 0;
   /// Has a host thread make this end's copies, without SMs, even where the far memory could be mapped.
   bool proxy = false;
@@ -30,7 +30,7 @@ class PEERLANE_API Channel {
  public:
   Channel(Channel&&) noexcept;
   Channel& operator=(Channel&&) noexcept;
-  /// Closes.
+  /// Closes. Kernels that were given its handle must have ended.
   ~Channel();
 
   /// For kernels on the GPU of this end's memory. Blocks until the far end has been made, or throws
@@ -40,12 +40,14 @@ class PEERLANE_API Channel {
   /// How this end's puts travel. Blocks like `device_handle`.
   Route route(TimeLimit timeout = {}) const;
 
-  /// Why a kernel's call has failed, or will: the first such cause. Null while there is none.
+  /// The first reason why a kernel's call failed, or what broke the channel. Null while there is none: being
+  /// closed is no error until a call fails for it.
   std::exception_ptr error() const;
 
-  /// Finishes what kernels have asked for, lets go of the far memory, and makes the waits of both ends give
-  /// up. Kernels of this end must have made their last put, get and signal. It does not wait for the far end.
-  void close();
+  /// Finishes what kernels have asked for, lets go of the far memory, and makes the calls of both ends give
+  /// up. It does not wait for the far end. Throws `StillInUse` if a kernel or a copy is still at work after
+  /// `timeout` (default: the context's `peer_timeout`), and can then be repeated.
+  void close(TimeLimit timeout = {});
 
  private:
   friend Peer;

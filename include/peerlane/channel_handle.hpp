@@ -7,35 +7,30 @@
 namespace peerlane {
 
 namespace detail {
-struct ChannelState;
-struct ChannelQueue;
+struct ChannelCounters;
+struct ChannelMailbox;
 }  // namespace detail
 
-/// What a kernel takes, by value, to use a channel. Kernels may use the first four members; the rest are for
-/// `peerlane/device.cuh`. They are compiled against this layout, so a change to it needs a new version.
+/// What a kernel takes, by value, to use a channel. Kernels are compiled against this layout and those that
+/// it points to, so a change to any needs a new version.
 struct DeviceChannel {
   static constexpr unsigned long current_version = 1;
 
+  // These stay as they are in every version.
   unsigned long version = current_version;
   /// This end's memory.
   char* near = nullptr;
   unsigned long near_bytes = 0;
   unsigned long far_bytes = 0;
+  detail::ChannelMailbox* mailbox = nullptr;
 
-  /// In pinned host memory.
-  detail::ChannelState* state = nullptr;
-  /// The peer's signals: those that it makes directly, in GPU memory, and those that its host thread posts.
-  unsigned long* arrivals = nullptr;
+  // The rest are for `peerlane/device.cuh` alone.
+  detail::ChannelCounters* counters = nullptr;
+  /// The signals that the far end's host thread posts, if it has one.
   DeviceSignal posted{};
-
-  /// Of a direct end.
+  /// Both are null unless this end is direct.
   char* far = nullptr;
-  unsigned long* far_arrivals = nullptr;
-  unsigned long on_one_gpu = 0;
-
-  /// Of any other end: in pinned host memory, and the count of its requests in GPU memory.
-  detail::ChannelQueue* queue = nullptr;
-  unsigned long* tickets = nullptr;
+  detail::ChannelCounters* far_counters = nullptr;
 };
 
 }  // namespace peerlane

@@ -28,6 +28,8 @@ os::Deadline Core::patient_deadline(TimeLimit timeout) const {
 void Core::close(os::Deadline deadline) {
   if (is_inherited()) return;
   const std::lock_guard lock(closing);
+  // Channels get a moment to finish their kernels' requests and say goodbye, while they still can.
+  channel_ends.close_all(std::min(deadline, os::Clock::now() + std::chrono::seconds(1)));
   is_closed = true;
   inbox.close();
   engine.shut();
@@ -35,6 +37,8 @@ void Core::close(os::Deadline deadline) {
   roster.close();
   for (const auto& signal : signals.living()) signal->break_off(transfer::context_closed());
   shelf.close();
+  if (!channel_ends.close_all(deadline))
+    throw StillInUse("a kernel still holds a channel, or a copy of its is running; repeat this call");
   shelf.revoke_all(deadline);
   if (!engine.drain(deadline)) {
     throw StillInUse(

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "channels/lifeline.hpp"
 #include "messaging/inbox.hpp"
 #include "messaging/post_office.hpp"
 #include "peers/listener.hpp"
@@ -54,6 +55,7 @@ struct Core {
   messaging::Inbox inbox{roster};
   messaging::PostOffice post_office{roster, {engine, streams, shelf, opener, threads}};
   sync::WeakList<sync::Signal> signals;
+  channels::Lifelines channel_ends;
   const std::string address = listener.ticket_for(wire::Ticket::address);
 };
 
