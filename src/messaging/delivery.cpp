@@ -26,6 +26,34 @@ void check_fit(Receive& receive, const Arrival& arrival, std::uint64_t bytes) {
                           bytes, arrival.envelope.tag, receive.posting().bytes()));
 }
 
+/// Holds a receive while its sender is asked for the share. A frozen sender does not answer, so a stop takes
+/// the receive out again.
+class Parked {
+ public:
+  static std::shared_ptr<Parked> park(const SharedReceive& receive, os::ThreadPool& threads) {
+    auto parked = std::make_shared<Parked>();
+    parked->receive_ = receive;
+    const auto give_up = [weak = std::weak_ptr(parked), &threads] {
+      const auto self = weak.lock();
+      if (SharedReceive stopped = self ? self->take() : nullptr)
+        threads.submit([stopped = std::move(stopped)] { stopped->fail_if_stopped(); });
+    };
+    receive->status()->on_stop(give_up);
+    if (receive->status()->cause_to_stop()) give_up();
+    return parked;
+  }
+
+  /// Null if it was taken before.
+  SharedReceive take() {
+    const std::lock_guard lock(mutex_);
+    return std::move(receive_);
+  }
+
+ private:
+  std::mutex mutex_;
+  SharedReceive receive_;
+};
+
 }  // namespace
 
 Receive::~Receive() {
@@ -73,9 +101,11 @@ void Courier::deliver_or_throw(const SharedReceive& receive, Arrival arrival,
   stop_stream(*receive, stream);
   services_.opener.open_granted(
       sender, parcel.share,
-      [self = shared_from_this(), held = receive, arrival, parcel](
-          const shares::Opener::Result& share, const std::optional<os::Failure>& failure) mutable {
+      [self = shared_from_this(), parked = Parked::park(receive, services_.threads), arrival, parcel](
+          const shares::Opener::Result& share, const std::optional<os::Failure>& failure) {
         if (share && parcel.offset) self->remember_outbox(share);
+        SharedReceive held = parked->take();
+        if (!held) return;
         self->services_.threads.submit([self, receive = std::move(held), arrival, parcel, share, failure] {
           attempt(*receive, [&] {
             failure ? failure->raise() : self->fetch(receive, arrival, parcel, share, nullptr);
