@@ -41,6 +41,12 @@ FarSite::~FarSite() {
   }
 }
 
+bool FarSite::thaw_if_alive() {
+  if (here_) return true;
+  process_->thaw();
+  return process_->alive();
+}
+
 void FarSite::end_idle_processes() { idle_processes.clear(); }
 
 std::unique_ptr<Site>& FarSite::served() {

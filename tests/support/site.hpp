@@ -66,6 +66,8 @@ class FarSite {
   std::optional<std::string> next_notice(Seconds timeout);
 
   Process& process() { return *process_; }
+  /// False if its process was killed.
+  bool thaw_if_alive();
   /// Only in `Place::this_process`.
   Site& site() { return *here_; }
 
