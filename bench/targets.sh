@@ -1,29 +1,37 @@
 #!/usr/bin/env bash
-# Measures the speed targets that `peerlane bench` covers, on whatever hardware is present.
+# Measures the speed targets on whatever hardware is present.
 #
-#   bench/targets.sh [ID...]     of G1 G4 G5 H1 N1 S3; all by default
+#   bench/targets.sh [ID...]     of G1 G4 G5 G6 G7 H1 H3 N1 S3; all by default
 #
 #   PEERLANE_COMMAND   the command (default: the one that `make demo` builds)
-#   BENCH_OPTIONS      added to every run, such as --json
+#   BENCH_OPTIONS      added to every `peerlane bench`, such as --json
 #   BENCH_TIMEOUT      seconds for each run (default: 120)
+#   PYTHON             an interpreter with peerlane and PyTorch; if set, G1 also runs on PyTorch's tensors
+#   CHANNEL_LATENCY    the program for G7 (default: the one that `make dev` builds)
+#   UCX_PERFTEST       the program that H3 is compared with (default: ucx_perftest, if it is installed)
 
 # shellcheck disable=SC2317  # Each target is a function, called by its name.
 set -uo pipefail
 
-command=${PEERLANE_COMMAND:-$(dirname "$0")/../build/release/cli/peerlane}
+here=$(dirname "$0")
+command=${PEERLANE_COMMAND:-$here/../build/release/cli/peerlane}
 read -ra options <<<"${BENCH_OPTIONS:-}"
-all_ids=(G1 G4 G5 H1 N1 S3)
+all_ids=(G1 G4 G5 G6 G7 H1 H3 N1 S3)
 caches=(kv-8b kv-70b-tp8 kv-reshard)
 failed=0
 
-bench() {
+run() {
   local start=$SECONDS
-  printf '\n$ peerlane bench %s\n' "$*"
-  timeout --kill-after=5 "${BENCH_TIMEOUT:-120}" "$command" bench --quiet "$@" "${options[@]}" || {
+  printf '\n$ %s %s\n' "${1##*/}" "${*:2}"
+  timeout --kill-after=5 "${BENCH_TIMEOUT:-120}" "$@" || {
     echo "FAILED with status $?"
     failed=1
   }
   echo "($((SECONDS - start)) s)"
+}
+
+bench() {
+  run "$command" bench "$@" --quiet "${options[@]}"
 }
 
 # The command's default device is a GPU if it can use one.
@@ -37,10 +45,13 @@ has_gpu() {
 }
 
 G1() {
-  echo "GPU to GPU, two processes. Must: 85% (kv-reshard: 75%). The run with a busy owner has no target."
+  echo "GPU to GPU, two processes. Must: 85% (kv-reshard: 75%). The runs with a busy owner or async memory have no target."
   has_gpu || return
   bench "${caches[@]}" weights --device cuda:0 --lane cuda_ipc --op both --repeat 21
   bench "${caches[@]}" --device cuda:0 --lane cuda_ipc --busy-owner --repeat 21
+  bench "${caches[@]}" weights --device cuda:0 --memory expandable --lane cuda_ipc --op both --repeat 21
+  bench "${caches[@]}" --device cuda:0 --memory async --op both --repeat 5
+  [[ -z ${PYTHON:-} ]] || run "$PYTHON" "$here/torch_copies.py" --allocator expandable
 }
 
 G4() {
@@ -55,9 +66,31 @@ G5() {
   bench contiguous --size 1GiB --device cuda:0 --far-device cpu --memory ordinary --local --threads 8 --op both --repeat 5
 }
 
+G6() {
+  echo "64 KiB on streams, two contexts of one process. Must: within 1.5 times the bare stream operations."
+  has_gpu || return
+  run "$command" latency --device cuda:0
+}
+
+G7() {
+  echo "8 bytes over a device channel, one process. Must: within 2 times two bare spinning kernels."
+  has_gpu || return
+  run "${CHANNEL_LATENCY:-$here/../build/dev/bench/channel_latency}"
+}
+
 H1() {
   echo "Host to host, two processes, memory from allocate. Must: 85% (kv-70b-tp8: 70%)."
   bench kv-8b kv-70b-tp8 --device cpu --memory allocate --lane shm --op both --repeat 9
+}
+
+H3() {
+  echo "8 bytes between two processes. Must: within 1.5 times UCX's tag_lat in its thread-safe mode."
+  run "$command" latency
+  if command -v "${UCX_PERFTEST:-ucx_perftest}" >/dev/null; then
+    run python3 "$here/ucx_latency.py" --peerlane "$command"
+  else
+    echo "There is no ucx_perftest, so the comparison is skipped."
+  fi
 }
 
 over_tcp() {

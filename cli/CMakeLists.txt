@@ -2,12 +2,13 @@ find_package(CLI11 2.1 REQUIRED)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json 3.10 REQUIRED)
 
-# The benchmark without its command line, so that tests can link it.
+# The benchmarks without their command lines, so that tests can link them.
 add_library(peerlane_bench STATIC
   bench/bare_sockets.cpp
   bench/busy_work.cpp
   bench/ceiling.cpp
   bench/channel.cpp
+  bench/expandable.cpp
   bench/gpu.cpp
   bench/json_report.cpp
   bench/local_side.cpp
@@ -21,12 +22,15 @@ add_library(peerlane_bench STATIC
   bench/table_report.cpp
   bench/team.cpp
   bench/workload.cpp
+  latency/host.cpp
+  latency/report.cpp
+  latency/stream.cpp
   progress.cpp
   units.cpp)
 target_include_directories(peerlane_bench PUBLIC . ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(peerlane_bench PUBLIC peerlane_static fmt::fmt PRIVATE nlohmann_json::nlohmann_json)
 
-add_executable(peerlane_cli main.cpp bench/command.cpp)
+add_executable(peerlane_cli main.cpp bench/command.cpp latency/command.cpp)
 target_link_libraries(peerlane_cli PRIVATE peerlane_bench CLI11::CLI11)
 set_target_properties(peerlane_cli PROPERTIES OUTPUT_NAME peerlane)
 

@@ -15,6 +15,7 @@ int run(int argc, char** argv) {
   CLI::App app("Copies tensors between GPUs, processes and machines.", "peerlane");
   app.set_version_flag("--version", fmt::format("peerlane {}", peerlane::version()));
   peerlane::cli::add_bench_command(app);
+  peerlane::cli::add_latency_command(app);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

@@ -11,13 +11,6 @@ namespace {
 
 constexpr std::uint64_t largest_size = gib * kib;
 
-/// An option whose text `parse` turns into the value of `target`.
-template <typename Target, typename Parse>
-CLI::Option* add_parsed(CLI::App& command, const char* name, Target& target, Parse parse, const char* help) {
-  return command.add_option_function<std::string>(
-      name, [&target, parse](const std::string& text) { target = parse(text); }, help);
-}
-
 Memory parse_memory(const std::string& name) { return memory_by_name().at(name); }
 
 std::vector<Op> parse_ops(const std::string& name) {
@@ -29,11 +22,6 @@ std::string read_address(const std::string& text) {
   std::string address = text;
   if (text == "-") std::getline(std::cin, address);
   return address;
-}
-
-CLI::Option* as_size(CLI::Option* option) {
-  option->transform(CLI::AsSizeValue(/*kb_is_1000=*/true).description(""));
-  return option->check(CLI::Range(std::uint64_t{1}, largest_size).description(""))->type_name("BYTES");
 }
 
 /// Returns the options that only the measuring process takes.
@@ -63,10 +51,12 @@ std::vector<CLI::Option*> add_measuring_options(CLI::App& command, BenchSettings
           ->check(CLI::Range(1, 1000000).description(""))
           ->type_name("N"),
       as_size(
-          command.add_option("--size", settings.sizes, "Of contiguous, such as 8,64KiB,1GiB. Default: 1GiB"))
+          command.add_option("--size", settings.sizes, "Of contiguous, such as 8,64KiB,1GiB. Default: 1GiB"),
+          largest_size)
           ->delimiter(',')
           ->allow_extra_args(false),
-      as_size(command.add_option("--max-memory", settings.max_memory, "Shrink workloads that need more")),
+      as_size(command.add_option("--max-memory", settings.max_memory, "Shrink workloads that need more"),
+              largest_size),
       command.add_flag("--busy-owner", settings.busy_owner, "Keep the far device busy meanwhile"),
       command.add_flag("--local", settings.local, "Use two contexts of this process"),
       add_parsed(command, "--connect", settings.connect, read_address,

@@ -43,6 +43,17 @@ std::shared_ptr<void> Gpu::allocate(std::size_t bytes) const {
           }};
 }
 
+std::shared_ptr<void> Gpu::allocate_async(std::size_t bytes) const {
+  const OnGpu current(index_);
+  cuda::Address address = 0;
+  check(driver().cuMemAllocAsync(&address, bytes, nullptr), "allocating from the GPU's pool");
+  std::shared_ptr<void> owner(reinterpret_cast<void*>(address), [gpu = index_](void* data) {
+    cuda::release_on(gpu, [&] { driver().cuMemFreeAsync(address_of(data), nullptr); });
+  });
+  check(driver().cuStreamSynchronize(nullptr), "waiting for cuMemAllocAsync");
+  return owner;
+}
+
 std::shared_ptr<void> Gpu::allocate_pinned(std::size_t bytes) const {
   constexpr unsigned portable_and_mapped = 0x1 | 0x2;
   const OnGpu current(index_);

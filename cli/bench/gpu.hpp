@@ -21,6 +21,8 @@ class Gpu {
   std::uint64_t free_bytes() const;
 
   std::shared_ptr<void> allocate(std::size_t bytes) const;
+  /// From the default pool, as `cudaMallocAsync` does.
+  std::shared_ptr<void> allocate_async(std::size_t bytes) const;
   std::shared_ptr<void> allocate_pinned(std::size_t bytes) const;
 
   /// One `cuMemcpy` between any two kinds of memory, and the wait for it.

@@ -4,12 +4,15 @@
 #include <memory>
 #include <new>
 
+#include "bench/expandable.hpp"
 #include "bench/gpu.hpp"
 
 namespace peerlane::cli {
 namespace {
 
 std::shared_ptr<void> allocate_bytes(std::size_t bytes, const Place& place) {
+  if (place.memory == Memory::expandable) return allocate_expandable(place.device.index(), bytes);
+  if (place.memory == Memory::async) return Gpu(place.device.index()).allocate_async(bytes);
   if (place.device.is_cuda()) return Gpu(place.device.index()).allocate(bytes);
   if (place.memory == Memory::pinned) return Gpu(place.pinning_gpu).allocate_pinned(bytes);
   static constexpr std::align_val_t as_frameworks_align{64};
@@ -20,8 +23,11 @@ std::shared_ptr<void> allocate_bytes(std::size_t bytes, const Place& place) {
 }  // namespace
 
 const std::map<std::string, Memory>& memory_by_name() {
-  static const std::map<std::string, Memory> names{
-      {"ordinary", Memory::ordinary}, {"allocate", Memory::allocate}, {"pinned", Memory::pinned}};
+  static const std::map<std::string, Memory> names{{"ordinary", Memory::ordinary},
+                                                   {"allocate", Memory::allocate},
+                                                   {"pinned", Memory::pinned},
+                                                   {"expandable", Memory::expandable},
+                                                   {"async", Memory::async}};
   return names;
 }
 

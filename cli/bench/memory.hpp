@@ -11,10 +11,15 @@
 namespace peerlane::cli {
 
 enum class Memory {
-  ordinary,  ///< From `malloc` or `cuMemAlloc`.
-  allocate,  ///< From `Context::allocate`.
-  pinned,    ///< Host memory from `cuMemHostAlloc`.
+  ordinary,    ///< From `malloc` or `cuMemAlloc`.
+  allocate,    ///< From `Context::allocate`.
+  pinned,      ///< Host memory from `cuMemHostAlloc`.
+  expandable,  ///< GPU memory, as PyTorch makes it under `expandable_segments:True`.
+  async,       ///< GPU memory from `cuMemAllocAsync`, which cannot be exported.
 };
+
+constexpr bool only_on_host(Memory memory) { return memory == Memory::pinned; }
+constexpr bool only_on_gpu(Memory memory) { return memory == Memory::expandable || memory == Memory::async; }
 
 const std::map<std::string, Memory>& memory_by_name();
 std::string to_string(Memory memory);

@@ -16,8 +16,8 @@ namespace {
 
 /// Unless asked otherwise, a GPU has memory as engines allocate it, and the host has memory made for sharing.
 Place place_on(Device device, Device other, std::optional<Memory> asked) {
-  if (device.is_cuda()) return {device, asked == Memory::allocate ? Memory::allocate : Memory::ordinary};
-  return {device, asked.value_or(Memory::allocate), other.index()};
+  if (device.is_cuda()) return {device, asked && !only_on_host(*asked) ? *asked : Memory::ordinary};
+  return {device, asked && !only_on_gpu(*asked) ? *asked : Memory::allocate, other.index()};
 }
 
 Testbed survey(const BenchSettings& settings, Side& far) {
@@ -120,7 +120,7 @@ void run_bench(const BenchSettings& settings) {
   } else if (settings.connect) {
     measure_all(settings, *connect_to_side(*settings.connect));
   } else {
-    const SecondProcess second;
+    const SecondProcess second({"bench", "--listen", "local", "--quiet"});
     measure_all(settings, *connect_to_side(second.read_address()));
   }
 }

@@ -12,7 +12,10 @@
 
 namespace peerlane::cli {
 
-SecondProcess::SecondProcess() {
+SecondProcess::SecondProcess(std::vector<const char*> arguments) {
+  arguments.insert(arguments.begin(), "peerlane");
+  arguments.push_back(nullptr);
+
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) os::throw_errno("making a pipe");
   output_ = os::Fd(ends[0]);
@@ -24,7 +27,7 @@ SecondProcess::SecondProcess() {
   if (pid_ != 0) return;
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() == parent && dup2(write_end.get(), STDOUT_FILENO) >= 0) {
-    execl("/proc/self/exe", "peerlane", "bench", "--listen", "local", "--quiet", nullptr);
+    execv("/proc/self/exe", const_cast<char* const*>(arguments.data()));
   }
   _exit(1);
 }

@@ -3,15 +3,16 @@
 #include <sys/types.h>
 
 #include <string>
+#include <vector>
 
 #include "os/fd.hpp"
 
 namespace peerlane::cli {
 
-/// This program once more, as `peerlane bench --listen local`. It never outlives the thread that started it.
+/// This program once more, as `peerlane ARGUMENTS...`. It never outlives the thread that started it.
 class SecondProcess {
  public:
-  SecondProcess();
+  explicit SecondProcess(std::vector<const char*> arguments);
   SecondProcess(const SecondProcess&) = delete;
   SecondProcess& operator=(const SecondProcess&) = delete;
   /// Gives it a few seconds to end by itself.

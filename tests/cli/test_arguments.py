@@ -41,6 +41,10 @@ def test_help_lists_the_workloads(peerlane):
         ("bench --local --connect pl1a.x", "--local"),
         ("bench --connect nonsense", "address"),
         ("bench --listen local --lane tcp", "--lane"),
+        ("latency --size 0", "--size"),
+        ("latency --size 1GiB", "--size"),
+        ("latency --repeat 0", "--repeat"),
+        ("latency --device tpu", "tpu"),
     ],
 )
 def test_bad_arguments_are_explained(peerlane, arguments, hint):
@@ -49,8 +53,9 @@ def test_bad_arguments_are_explained(peerlane, arguments, hint):
     assert hint in finished.stderr
 
 
-def test_a_missing_gpu_is_an_error(peerlane):
-    finished = peerlane.run("bench --device cuda:63")
+@pytest.mark.parametrize("subcommand", ["bench", "latency"])
+def test_a_missing_gpu_is_an_error(peerlane, subcommand):
+    finished = peerlane.run(f"{subcommand} --device cuda:63")
     assert (finished.returncode, finished.stdout) == (1, "")
     assert "GPU" in finished.stderr or "NVIDIA driver" in finished.stderr
 

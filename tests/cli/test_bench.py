@@ -144,3 +144,15 @@ def test_every_workload_on_the_gpu_by_default(simulated):
 def test_the_ceiling_suits_the_case_on_the_gpu(simulated, options, lane, ceiling):
     report = simulated.bench(f"kv-reshard --max-memory 64MiB --op both {options}")
     assert lanes_and_ceilings(report) == [(lane, ceiling)] * 2
+
+
+@pytest.mark.parametrize("memory", ["expandable", "async"])
+def test_the_memory_of_other_gpu_allocators(simulated, memory):
+    report = simulated.bench(f"kv-reshard weights --op both --memory {memory}")
+    assert lanes_and_ceilings(report) == [("cuda_ipc", "one contiguous device copy")] * 4
+    assert [side["memory"] for side in report["hardware"].values()] == [memory] * 2
+
+
+def test_a_kind_of_gpu_memory_leaves_the_host_its_default(simulated):
+    report = simulated.bench("contiguous --size 1MiB --far-device cpu --memory expandable")
+    assert [side["memory"] for side in report["hardware"].values()] == ["expandable", "allocate"]

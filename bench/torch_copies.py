@@ -1,0 +1,244 @@
+"""Times KV caches and weights between two processes, in memory from one of PyTorch's allocators.
+
+    python bench/torch_copies.py [WORKLOAD...] [--allocator expandable] [--json]
+
+The workloads are those of `peerlane bench`. A transfer is timed with its subscripts, on fresh scattered
+blocks each time. The ceiling is PyTorch's copy of as many contiguous bytes and its synchronisation, measured
+in turn with the transfers. Afterwards every byte of the destination is verified.
+"""
+
+import argparse
+import json
+import math
+import multiprocessing
+import os
+import random
+import statistics
+import sys
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from multiprocessing.connection import Connection
+from time import perf_counter
+
+import torch
+
+import peerlane
+from kv_short import random_bytes
+
+ALLOCATORS = {
+    "default": "expandable_segments:False",
+    "expandable": "expandable_segments:True",
+    "async": "backend:cudaMallocAsync",
+}
+# Layers, the destination's heads, and the source's.
+CACHES = {"kv-8b": (32, 8, 8), "kv-70b-tp8": (80, 1, 1), "kv-reshard": (80, 1, 2)}
+WORKLOADS = [*CACHES, "weights"]
+POOL_BLOCKS, REQUEST_BLOCKS, BLOCK_TOKENS, HEAD_SIZE = 1024, 512, 16, 128
+
+Shape = tuple[int, ...]
+Origins = dict[int, int]  # For each block of the destination, the source block that it received last.
+
+
+def llama_1b_shapes() -> list[Shape]:
+    attention: list[Shape] = [(2048, 2048), (512, 2048), (512, 2048), (2048, 2048)]
+    rest: list[Shape] = [(8192, 2048), (8192, 2048), (2048, 8192), (2048,), (2048,)]
+    return [(128256, 2048), *16 * (attention + rest), (2048,)]
+
+
+@dataclass(frozen=True)
+class Pool:
+    """The recipe for one side's tensors, which any process can follow."""
+
+    workload: str
+    is_source: bool
+    device: str
+    shrink: int
+
+    @property
+    def paged(self) -> bool:
+        return self.workload in CACHES
+
+    def shapes(self) -> list[Shape]:
+        if not self.paged:
+            return [(max(rows // self.shrink, 4), *rest) for rows, *rest in llama_1b_shapes()]
+        layers, heads, source_heads = CACHES[self.workload]
+        shape = (2, POOL_BLOCKS, BLOCK_TOKENS, source_heads if self.is_source else heads, HEAD_SIZE)
+        return [shape] * max(layers // self.shrink, 1)
+
+    def tensor(self, index: int) -> torch.Tensor:
+        shape = self.shapes()[index]
+        data = random_bytes(2 * math.prod(shape), self.device, seed=2 * index + self.is_source)
+        return data.view(torch.bfloat16).view(shape)
+
+    def tensors(self) -> list[torch.Tensor]:
+        return [self.tensor(index) for index in range(len(self.shapes()))]
+
+    def other(self) -> "Pool":
+        return Pool(self.workload, not self.is_source, self.device, self.shrink)
+
+    def register(self, ctx: peerlane.Context, tensors: list[torch.Tensor]) -> peerlane.View | peerlane.Bundle:
+        if self.paged:
+            return ctx.register_memory(tensors)
+        return ctx.register_memory({str(index): tensor for index, tensor in enumerate(tensors)})
+
+    def received(self, tensors: list[torch.Tensor], origins: Origins) -> bool:
+        """Whether a destination's tensors hold what was copied, and their first contents elsewhere."""
+        for index, actual in enumerate(tensors):
+            expected = source = self.other().tensor(index).view(torch.int16)
+            if self.paged:
+                expected = self.tensor(index).view(torch.int16)
+                expected[:, list(origins)] = source[:, list(origins.values()), :, -actual.shape[3] :]
+            if not torch.equal(actual.view(torch.int16), expected):
+                return False
+        return True
+
+
+def own(pool: Pool, pipe: Connection) -> None:
+    tensors = pool.tensors()
+    with peerlane.Context() as ctx:
+        pipe.send(pool.register(ctx, tensors).share(writable=True))
+        origins = pipe.recv()
+        pipe.send(pool.is_source or pool.received(tensors, origins))
+
+
+def owner_process(pipe: Connection) -> None:
+    while pool := pipe.recv():
+        own(pool, pipe)
+
+
+def time_copy(
+    ctx: peerlane.Context,
+    dst: peerlane.View | peerlane.Bundle,
+    src: peerlane.View | peerlane.Bundle,
+    origins: Origins,
+) -> tuple[float, peerlane.Transfer]:
+    if isinstance(dst, peerlane.Bundle) or isinstance(src, peerlane.Bundle):
+        start = perf_counter()
+        transfer = ctx.copy(dst, src)
+    else:
+        dst_ids, src_ids = (random.sample(range(POOL_BLOCKS), REQUEST_BLOCKS) for _ in range(2))
+        origins.update(zip(dst_ids, src_ids, strict=True))
+        heads = dst.shape[4]
+        start = perf_counter()
+        transfer = ctx.copy(dst[:, :, dst_ids], src[:, :, src_ids, :, -heads:])
+    transfer.wait()
+    return perf_counter() - start, transfer
+
+
+def make_ceiling(nbytes: int, device: str) -> Callable[[], float]:
+    src = random_bytes(nbytes, device, seed=0)
+    dst = torch.empty_like(src)
+    synchronize = torch.cuda.current_stream(device).synchronize if src.is_cuda else lambda: None
+
+    def time() -> float:
+        start = perf_counter()
+        dst.copy_(src)
+        synchronize()
+        return perf_counter() - start
+
+    time()
+    return time
+
+
+@dataclass
+class Result:
+    workload: str
+    op: str
+    lane: str
+    gb_per_s: float
+    spread: float  # Half the distance between the quartiles, as a fraction of the median.
+    cold_ms: float
+    share: float
+
+
+def measure(near: Pool, owner: Connection, repetitions: int) -> Result:
+    owner.send(near.other())
+    tensors = near.tensors()
+    origins: Origins = {}
+    with peerlane.Context() as ctx:
+        mine, far = near.register(ctx, tensors), ctx.open(owner.recv())
+        dst, src = (far, mine) if near.is_source else (mine, far)
+        cold, transfer = time_copy(ctx, dst, src, origins)
+        lane, nbytes = transfer.lane, transfer.nbytes
+        ceiling = make_ceiling(nbytes, near.device)
+        turns = [(ceiling(), time_copy(ctx, dst, src, origins)[0]) for _ in range(repetitions)]
+    owner.send(origins)
+    if not (owner.recv() and (near.is_source or near.received(tensors, origins))):
+        sys.exit(f"{near.workload} left wrong bytes.")
+
+    ceilings, times = zip(*turns, strict=True)
+    low, median, high = statistics.quantiles(times, n=4, method="inclusive")
+    op = "put" if near.is_source else "get"
+    share = statistics.median(ceilings) / median
+    return Result(
+        near.workload, op, lane, nbytes / median / 1e9, (high - low) / 2 / median, cold * 1e3, share
+    )
+
+
+def report(args: argparse.Namespace, results: list[Result]) -> None:
+    hardware = "CPU" if args.device == "cpu" else torch.cuda.get_device_name(args.device)
+    if args.json:
+        setting = {"hardware": hardware, "allocator": ALLOCATORS[args.allocator], "shrink": args.shrink}
+        print(json.dumps(setting | {"results": [asdict(result) for result in results]}, indent=2))
+        return
+    print(f"{hardware}, {ALLOCATORS[args.allocator]}, shrunk by {args.shrink}, bytes verified")
+    print(f"{'workload':<12}{'op':<5}{'lane':<10}{'GB/s':>8}{'spread':>8}{'cold, ms':>10}{'share':>7}")
+    for r in results:
+        print(f"{r.workload:<12}{r.op:<5}{r.lane:<10}", end="")
+        print(f"{r.gb_per_s:>8.1f}{r.spread:>8.1%}{r.cold_ms:>10.1f}{r.share:>7.0%}")
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("workloads", nargs="*", default=WORKLOADS, help=f"default: {' '.join(WORKLOADS)}")
+    parser.add_argument("--allocator", choices=ALLOCATORS, default="expandable")
+    parser.add_argument("--device", default="cuda:0")
+    parser.add_argument("--repetitions", type=int, default=21)
+    parser.add_argument("--shrink", type=int, default=1, help="divides a cache's layers and a weight's rows")
+    parser.add_argument("--json", action="store_true")
+    args = parser.parse_args()
+    if unknown := set(args.workloads) - set(WORKLOADS):
+        parser.error(f"there is no workload {unknown.pop()}; choose from {', '.join(WORKLOADS)}")
+    if args.repetitions < 2 or args.shrink < 1 or args.shrink.bit_count() != 1:
+        parser.error("--repetitions must be at least 2, and --shrink a power of two")
+    return args
+
+
+def allocator_in_use(device: str) -> str:
+    _held = torch.empty(1, device=device)
+    if torch.cuda.get_allocator_backend() == "cudaMallocAsync":
+        return "async"
+    return (
+        "expandable"
+        if any(segment["is_expandable"] for segment in torch.cuda.memory_snapshot())
+        else "default"
+    )
+
+
+def main() -> None:
+    args = parse_arguments()
+    # PyTorch chooses its backend when it is imported, so the process starts again.
+    if os.environ.get("PYTORCH_CUDA_ALLOC_CONF") != ALLOCATORS[args.allocator]:
+        os.environ["PYTORCH_CUDA_ALLOC_CONF"] = ALLOCATORS[args.allocator]
+        os.execv(sys.executable, [sys.executable, *sys.argv])
+    if args.device != "cpu" and (in_use := allocator_in_use(args.device)) != args.allocator:
+        sys.exit(f"PyTorch uses the allocator '{in_use}', not '{args.allocator}'.")
+
+    spawn = multiprocessing.get_context("spawn")
+    pipe, owner_end = spawn.Pipe()
+    owner = spawn.Process(target=owner_process, args=(owner_end,), daemon=True)
+    owner.start()
+    owner_end.close()
+    pools = [
+        Pool(name, is_put, args.device, args.shrink) for name in args.workloads for is_put in (False, True)
+    ]
+    results = [measure(pool, pipe, args.repetitions) for pool in pools]
+    pipe.send(None)
+    owner.join()
+    report(args, results)
+
+
+if __name__ == "__main__":
+    main()
