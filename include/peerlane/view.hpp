@@ -53,6 +53,7 @@ class PEERLANE_API View {
   /// is read each time a copy runs; an entry out of range is then skipped, and fails the transfer. Where no
   /// one kernel makes the whole copy, and in `share`, `send` and `recv`, the call waits to read it instead.
   View take(int axis, const View& indices) const;
+  View take(int axis, const Tensor& indices) const;
 
   View permute(const std::vector<int>& axes) const;
 

@@ -65,6 +65,11 @@ View View::take(int axis, const View& indices) const {
   return Access::make<View>(detail::ViewHandle{core, view.taking(axis, list)});
 }
 
+View View::take(int axis, const Tensor& indices) const {
+  return take(axis,
+              Access::make<View>(detail::ViewHandle{Access::of(*this).core, shares::View::of(indices)}));
+}
+
 View View::permute(const std::vector<int>& axes) const {
   return after(*this, Kind::permute, {axes.begin(), axes.end()});
 }
