@@ -58,7 +58,8 @@ class PEERLANE_API Context {
   /// Blocks until there is an event, or returns nothing after `timeout`.
   std::optional<Event> next_event(TimeLimit timeout = {});
 
-  /// A descriptor that is readable while an event waits. Do not read or close it.
+  /// A descriptor that is readable while an event waits. Do not read or close it. `close` closes it, and
+  /// leaves any duplicate readable.
   int fileno() const;
 
   Stats stats() const;

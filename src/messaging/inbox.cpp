@@ -39,6 +39,7 @@ int Inbox::fd() const {
 void Inbox::close() {
   const std::lock_guard lock(mutex_);
   items_.clear();
+  if (flag_) ::eventfd_write(flag_.get(), 1);  // Wakes whoever waits on a duplicate.
   flag_ = {};
   changed_.notify_all();
 }
