@@ -23,8 +23,17 @@ add_custom_target(peerlane_python_files
                   VERBATIM)
 add_dependencies(peerlane_python peerlane_python_files)
 
+# For users' kernels: device.cuh and what it includes.
+set(public ${PROJECT_SOURCE_DIR}/include/peerlane)
+file(GLOB device_headers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}
+     ${public}/*.cuh ${public}/*_handle.hpp ${public}/detail/*)
+foreach(header IN LISTS device_headers)
+  configure_file(${PROJECT_SOURCE_DIR}/${header} ${package_dir}/${header} COPYONLY)
+endforeach()
+
 if(SKBUILD)
   install(TARGETS peerlane_python LIBRARY DESTINATION peerlane COMPONENT wheel)
+  install(DIRECTORY ${package_dir}/include DESTINATION peerlane COMPONENT wheel)
   if(TARGET peerlane_cli)
     install(TARGETS peerlane_cli RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT wheel)
   endif()

@@ -1,9 +1,12 @@
 """Copies tensors between GPUs, processes and machines over the fastest path that works."""
 
+import os
+
 from peerlane._core import (
     AccessDenied,
     Bundle,
     Cancelled,
+    Channel,
     Context,
     Error,
     Event,
@@ -13,6 +16,7 @@ from peerlane._core import (
     Region,
     Revoked,
     Route,
+    Signal,
     StillInUse,
     Timeout,
     Transfer,
@@ -27,6 +31,7 @@ __all__ = [
     "AccessDenied",
     "Bundle",
     "Cancelled",
+    "Channel",
     "Context",
     "Error",
     "Event",
@@ -36,6 +41,7 @@ __all__ = [
     "Region",
     "Revoked",
     "Route",
+    "Signal",
     "StillInUse",
     "Timeout",
     "Transfer",
@@ -44,4 +50,10 @@ __all__ = [
     "__version__",
     "copy",
     "gpu_count",
+    "include_dir",
 ]
+
+
+def include_dir() -> str:
+    """The folder to give a CUDA compiler with `-I`, so that kernels can include `peerlane/device.cuh`."""
+    return os.path.join(os.path.dirname(__file__), "include")

@@ -5,7 +5,7 @@ when an array is asked for.
 """
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from peerlane import _streams
@@ -14,6 +14,8 @@ _DLPACK_VERSION = (1, 1)
 _DLPACK_HOST_DEVICES = (1, 3)  # Pageable and pinned.
 _DLPACK_CUDA_DEVICES = (2, 13)  # Plain and managed.
 _FOREIGN_BYTE_ORDERS = (">", "!") if sys.byteorder == "little" else ("<",)
+_DLPACK_NO_STREAM = -1
+_LOWEST_ADDRESS = 4096
 _TYPESTR_KINDS = {"i": "int", "u": "uint", "f": "float", "c": "complex"}
 
 
@@ -30,8 +32,16 @@ class Memory(NamedTuple):
     storage: object = None  # Kept alive beside the tensor.
 
 
-def describe(tensor: Any) -> object:
-    """Returns the `Memory` of a tensor, or else a DLPack capsule or a memoryview of it."""
+class _OwnedBytes(bytearray):
+    owner: object
+
+
+def describe(tensor: Any, stream: int) -> object:
+    """Returns the `Memory` of a tensor, or else a DLPack capsule or a memoryview of it.
+
+    A producer other than PyTorch and CuPy orders its pending work before `stream`, unless that would break
+    a capture.
+    """
     # These three are asked directly: their DLPack exports refuse some dtypes, strides and devices.
     if _is_a(tensor, "torch", "Tensor"):
         return _describe_torch(tensor)
@@ -40,12 +50,23 @@ def describe(tensor: Any) -> object:
     if _is_a(tensor, "cupy", "ndarray"):
         return _describe_cupy(tensor)
     if hasattr(tensor, "__dlpack__"):
-        return _dlpack_capsule(tensor)
+        return _dlpack_capsule(tensor, stream or _streams.DEFAULT)
     if type(tensor).__name__ == "PyCapsule":
         return tensor
     if hasattr(tensor, "__cuda_array_interface__"):
-        return _describe_cuda_array(tensor.__cuda_array_interface__)
+        return _describe_cuda_array(tensor.__cuda_array_interface__, stream or _streams.DEFAULT)
     return _buffer(tensor)
+
+
+def is_gpu_array(value: Any) -> bool:
+    """Whether it is a tensor on a GPU, with at least one axis. Touches no stream."""
+    if _is_a(value, "torch", "Tensor"):
+        return bool(value.is_cuda and value.ndim)
+    if _is_a(value, "cupy", "ndarray"):
+        return bool(value.shape)
+    if hasattr(value, "__dlpack_device__"):
+        return value.__dlpack_device__()[0] in _DLPACK_CUDA_DEVICES and getattr(value, "ndim", 1) != 0
+    return hasattr(value, "__cuda_array_interface__") and bool(value.__cuda_array_interface__["shape"])
 
 
 def dtype_name(dtype: Any) -> str:
@@ -85,6 +106,32 @@ def event_handle(event: Any) -> int:
     )
 
 
+def stream_handle(stream: Any) -> tuple[int, int | None]:
+    """The `cudaStream_t` of a stream, and its GPU where the stream knows that."""
+    if _is_a(stream, "torch.cuda", "Stream"):
+        return stream.cuda_stream, stream.device_index
+    if _is_a(stream, "cupy.cuda", "Stream") or _is_a(stream, "cupy.cuda", "ExternalStream"):
+        return stream.ptr, stream.device_id if stream.device_id >= 0 else None
+    if _is_a(stream, "torch", "Stream") and stream.device.type == "cuda":
+        identity = {name: getattr(stream, name) for name in ("stream_id", "device_index", "device_type")}
+        return stream_handle(sys.modules["torch"].cuda.Stream(**identity))
+    handle = stream
+    if protocol := getattr(stream, "__cuda_stream__", None):
+        version, handle = protocol() if callable(protocol) else protocol  # At first it was a property.
+        if version != 0:
+            raise ValueError(
+                f"version {version} of __cuda_stream__ is unknown: pass the handle as an integer"
+            )
+    if not isinstance(handle, int) or isinstance(handle, bool):
+        raise TypeError(
+            "stream takes a torch.cuda.Stream, a cupy.cuda.Stream, an object with __cuda_stream__ "
+            f"or a cudaStream_t as an integer, not {type(handle).__name__}"
+        )
+    if not (0 <= handle <= _streams.PER_THREAD or _LOWEST_ADDRESS <= handle < 1 << 64):
+        raise ValueError(f"{handle} is no cudaStream_t: pass the stream, or its address")
+    return handle, None
+
+
 def current_stream_getter(framework: str) -> Callable[[int], int]:
     """A function from a GPU's index to the `cudaStream_t` that is current for the calling thread."""
     if framework == "cupy":
@@ -110,6 +157,15 @@ def empty_array(shape: tuple[int, ...], dtype: str) -> object:
     if not hasattr(ml_dtypes, dtype):
         raise TypeError(problem)
     return numpy.empty(shape, getattr(ml_dtypes, dtype))
+
+
+def kernel_argument(structure: bytes, owner: object) -> object:
+    """A NumPy array of one structure, which is what CuPy passes by value. It keeps `owner` alive."""
+    import numpy
+
+    memory = _OwnedBytes(structure)
+    memory.owner = owner
+    return numpy.frombuffer(memory, [("words", "u8", (len(structure) // 8,))])
 
 
 def _is_a(value: object, module: str, name: str) -> bool:
@@ -153,7 +209,7 @@ def _describe_cupy(array: Any) -> Memory:
     return Memory(array.data.ptr, array.shape, array.strides, dtype_name(array.dtype), device, False, "cupy")
 
 
-def _describe_cuda_array(interface: dict[str, Any]) -> Memory:
+def _describe_cuda_array(interface: dict[str, Any], stream: int) -> Memory:
     if interface.get("mask") is not None:
         raise ValueError("a masked array cannot be registered: pass its data")
     typestr = interface["typestr"]
@@ -164,18 +220,28 @@ def _describe_cuda_array(interface: dict[str, Any]) -> Memory:
         raise ValueError(f"elements of type '{typestr}' are not supported: view them as integers")
     dtype = "bool" if kind == "b" else f"{_TYPESTR_KINDS[kind]}{8 * int(size)}"
     address, read_only = interface["data"]
-    if address and interface.get("stream") not in (None, _streams.DEFAULT):
-        _streams.order_before_default(interface["stream"], address)
+    if address and interface.get("stream") not in (None, stream):
+        _streams.order(interface["stream"], stream, address)
     strides = tuple(interface.get("strides") or ())
     return Memory(address or 0, tuple(interface["shape"]), strides, dtype, None, bool(read_only))
 
 
-def _dlpack_capsule(tensor: Any) -> object:
-    device, _ = tensor.__dlpack_device__()
+def _current_streams(gpu: int) -> Iterator[int]:
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+        yield current_stream_getter("torch")(gpu)
+    if "cupy" in sys.modules:
+        yield current_stream_getter("cupy")(gpu)
+
+
+def _dlpack_capsule(tensor: Any, consumer: int) -> object:
+    device, index = tensor.__dlpack_device__()
     if device not in _DLPACK_HOST_DEVICES + _DLPACK_CUDA_DEVICES:
         raise ValueError(f"the tensor is on DLPack device type {device}: move it to the CPU or a CUDA GPU")
-    # The producer orders its pending work before this stream, which transfers then wait for.
-    stream = _streams.DEFAULT if device in _DLPACK_CUDA_DEVICES else None
+    stream = None
+    if device in _DLPACK_CUDA_DEVICES:
+        # The producer makes this stream wait for its own, which must not happen across a capture's edge.
+        capturing = any(map(_streams.is_capturing, (consumer, *_current_streams(index))))
+        stream = _DLPACK_NO_STREAM if capturing else consumer
     try:
         return tensor.__dlpack__(stream=stream, max_version=_DLPACK_VERSION, copy=False)
     except TypeError:  # A producer from before DLPack 1.0.

@@ -1,5 +1,7 @@
 #include "arguments.hpp"
 
+#include <nanobind/stl/pair.h>
+
 #include <cstdint>
 
 namespace peerlane::python {
@@ -23,25 +25,45 @@ void add_dependency(After& after, nb::handle dependency) {
   if (event != 0) after.emplace_back(CudaEvent{reinterpret_cast<void*>(event)});
 }
 
-std::optional<std::string> to_notice(nb::handle notice) {
-  if (notice.is_none()) return std::nullopt;
-  if (PyObject_CheckBuffer(notice.ptr()) == 0) {
-    nb::raise_type_error("notice must be bytes, not %s: encode it first", class_name(notice).c_str());
+std::optional<Signal> to_signal(nb::handle signal) {
+  if (signal.is_none()) return std::nullopt;
+  if (!nb::isinstance<Signal>(signal)) {
+    nb::raise_type_error("signal must be a Signal from ctx.signal() or ctx.open(), not %s",
+                         class_name(signal).c_str());
   }
-  const nb::bytes bytes(notice);
-  return std::string(bytes.c_str(), bytes.size());
+  return nb::cast<const Signal&>(signal);
 }
 
 }  // namespace
 
 nb::object frameworks(const char* function) {
-  return nb::module_::import_("peerlane._frameworks").attr(function);
+  static nb::handle module;  // Guarded by the GIL, and never released.
+  if (!module.is_valid()) module = nb::module_::import_("peerlane._frameworks").release();
+  return module.attr(function);
+}
+
+nb::object awaiting(const char* function) {
+  return nb::module_::import_("peerlane._awaiting").attr(function);
 }
 
 std::string class_name(nb::handle value) { return nb::inst_name(value).c_str(); }
 
 bool is_collection(nb::handle value, const char* abstract_class) {
   return nb::isinstance(value, nb::module_::import_("collections.abc").attr(abstract_class));
+}
+
+std::string to_text(nb::handle text, const char* what) {
+  if (nb::isinstance<nb::bytes>(text)) return nb::cast<std::string>(text.attr("decode")("utf-8", "replace"));
+  if (!is_text(text)) nb::raise_type_error("%s must be str or bytes, not %s", what, class_name(text).c_str());
+  return to_bytes(text.attr("encode")(), what);
+}
+
+std::string to_bytes(nb::handle buffer, const char* what) {
+  if (PyObject_CheckBuffer(buffer.ptr()) == 0) {
+    nb::raise_type_error("%s must be bytes, not %s: encode it first", what, class_name(buffer).c_str());
+  }
+  const nb::bytes bytes(buffer);
+  return std::string(bytes.c_str(), bytes.size());
 }
 
 DType to_dtype(nb::handle dtype) {
@@ -56,9 +78,10 @@ Device to_device(nb::handle device) {
 
 std::optional<std::vector<Lane>> to_lanes(nb::handle lanes) {
   if (lanes.is_none()) return std::nullopt;
-  if (is_text(lanes)) return std::vector{to_lane(lanes)};
+  const nb::object names =
+      is_text(lanes) ? lanes.attr("replace")(",", " ").attr("split")() : nb::borrow(lanes);
   std::vector<Lane> parsed;
-  for (const nb::handle name : lanes) parsed.push_back(to_lane(name));
+  for (const nb::handle name : names) parsed.push_back(to_lane(name));
   return parsed;
 }
 
@@ -74,8 +97,24 @@ std::optional<After> to_after(nb::handle after) {
   return dependencies;
 }
 
-CopyOptions to_copy_options(nb::handle notice, nb::handle after) {
-  return {.notice = to_notice(notice), .after = to_after(after)};
+std::optional<CudaStream> to_stream(nb::handle stream) {
+  if (stream.is_none()) return std::nullopt;
+  const auto [handle, gpu] =
+      nb::cast<std::pair<std::uintptr_t, std::optional<int>>>(frameworks("stream_handle")(stream));
+  return CudaStream{.handle = reinterpret_cast<void*>(handle), .gpu = gpu};
+}
+
+Ordering to_ordering(nb::handle after, nb::handle stream) {
+  return {.after = to_after(after).value_or(After{}), .stream = to_stream(stream)};
+}
+
+CopyOptions to_copy_options(nb::handle notice, nb::handle stream, nb::handle after, nb::handle signal,
+                            bool use_sms) {
+  return {.notice = notice.is_none() ? std::nullopt : std::optional(to_bytes(notice, "notice")),
+          .after = to_after(after),
+          .stream = to_stream(stream),
+          .signal = to_signal(signal),
+          .use_sms = use_sms};
 }
 
 nb::tuple to_python(const Shape& shape) {
@@ -86,7 +125,18 @@ nb::tuple to_python(const Shape& shape) {
 
 nb::object to_python(const Opened& opened) {
   if (opened.is_bundle()) return nb::cast(opened.operator Bundle());
+  if (opened.is_signal()) return nb::cast(opened.operator Signal());
   return nb::cast(opened.operator View());
+}
+
+nb::object to_python(const std::exception_ptr& error) {
+  try {
+    // Only a call from Python translates an exception.
+    if (error) nb::cpp_function([&] { std::rethrow_exception(error); })();
+    return nb::none();
+  } catch (const nb::python_error& raised) {
+    return nb::borrow(raised.value());
+  }
 }
 
 }  // namespace peerlane::python

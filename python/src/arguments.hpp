@@ -7,17 +7,22 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 
+#include <exception>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "interpreter.hpp"
+#include "peerlane/plan.hpp"
 #include "peerlane/view.hpp"
 
 namespace peerlane::python {
 
 /// A function of the module `peerlane._frameworks`.
 nb::object frameworks(const char* function);
+
+/// A function of the module `peerlane._awaiting`, which imports asyncio.
+nb::object awaiting(const char* function);
 
 /// The name of a value's type, for messages.
 std::string class_name(nb::handle value);
@@ -29,13 +34,28 @@ inline bool is_list_or_tuple(nb::handle value) {
 /// Whether it is an instance of that class of `collections.abc`.
 bool is_collection(nb::handle value, const char* abstract_class);
 
+/// A token, an address or a name: `str`, or `bytes` as a notice brings them. `what` is for messages.
+std::string to_text(nb::handle text, const char* what);
+std::string to_bytes(nb::handle buffer, const char* what);
+
 DType to_dtype(nb::handle dtype);
 Device to_device(nb::handle device);
 std::optional<std::vector<Lane>> to_lanes(nb::handle lanes);
 std::optional<After> to_after(nb::handle after);
-CopyOptions to_copy_options(nb::handle notice, nb::handle after);
+std::optional<CudaStream> to_stream(nb::handle stream);
+Ordering to_ordering(nb::handle after, nb::handle stream);
+CopyOptions to_copy_options(nb::handle notice, nb::handle stream, nb::handle after, nb::handle signal,
+                            bool use_sms);
 
 nb::tuple to_python(const Shape& shape);
 nb::object to_python(const Opened& opened);
+/// The exception object, or `None`.
+nb::object to_python(const std::exception_ptr& error);
+
+/// A structure that a kernel takes by value. The result keeps `owner` alive.
+template <class Handle>
+nb::object to_kernel_argument(const Handle& handle, nb::handle owner) {
+  return frameworks("kernel_argument")(nb::bytes(&handle, sizeof handle), owner);
+}
 
 }  // namespace peerlane::python

@@ -23,10 +23,11 @@ void construct(OwnedContext* self, std::optional<std::string> listen, nb::handle
                            .threads = threads});
 }
 
-Peer connect(OwnedContext& self, std::string_view address, nb::handle lanes, TimeoutArgument timeout) {
+Peer connect(OwnedContext& self, nb::handle address, nb::handle lanes, TimeoutArgument timeout) {
+  const std::string text = to_text(address, "an address");
   const auto allowed = to_lanes(lanes);
   return wait_interruptibly<Timeout>(
-      timeout, [&](Seconds slice) { return self->connect(address, {.lanes = allowed, .timeout = slice}); });
+      timeout, [&](Seconds slice) { return self->connect(text, {.lanes = allowed, .timeout = slice}); });
 }
 
 Peer accept(OwnedContext& self, TimeoutArgument timeout) {
@@ -87,23 +88,26 @@ BoundRegion allocate(OwnedContext& self, nb::handle shape, nb::handle dtype, nb:
   return {without_gil([&] { return self->allocate(extents, type, place); }), self.peer_timeout()};
 }
 
-nb::object open(OwnedContext& self, std::string_view token, TimeoutArgument timeout) {
+nb::object open(OwnedContext& self, nb::handle token, TimeoutArgument timeout) {
+  const std::string text = to_text(token, "a token");
   return to_python(
-      wait_interruptibly<Timeout>(timeout, [&](Seconds slice) { return self->open(token, slice); }));
+      wait_interruptibly<Timeout>(timeout, [&](Seconds slice) { return self->open(text, slice); }));
 }
 
-bool revoke(OwnedContext& self, std::string_view token, TimeoutArgument timeout) {
+bool revoke(OwnedContext& self, nb::handle token, TimeoutArgument timeout) {
+  const std::string text = to_text(token, "a token or a name");
   int attempts = 0;
   return wait_interruptibly<StillInUse>(timeout.value_or(self.peer_timeout().count()), [&](Seconds slice) {
     // The share may have drained between two slices.
     ++attempts;
-    return self->revoke(token, slice) || attempts > 1;
+    return self->revoke(text, slice) || attempts > 1;
   });
 }
 
-Transfer start_copy(OwnedContext& self, nb::handle dst, nb::handle src, nb::handle notice, nb::handle after) {
-  const Operands operands = to_operands(*self, dst, src);
-  const CopyOptions options = to_copy_options(notice, after);
+Transfer start_copy(OwnedContext& self, nb::handle dst, nb::handle src, nb::handle notice, nb::handle stream,
+                    nb::handle after, nb::handle signal, bool use_sms) {
+  const CopyOptions options = to_copy_options(notice, stream, after, signal, use_sms);
+  const Operands operands = to_operands(*self, dst, src, options.stream);
   const ReleasedGil released;
   return std::visit([&](const auto& sides) { return self->copy(sides.dst, sides.src, options); }, operands);
 }
@@ -146,11 +150,17 @@ void bind_context(nb::module_& module) {
       .def_prop_ro(
           "address", [](OwnedContext& self) { return self->address(); },
           "A secret that lets its holder connect, and open shares by name.")
-      .def("connect", connect, "address"_a, lanes, timeout,
+      .def("connect", connect, "address"_a.none(), lanes, timeout,
            "Blocks until connected to the context at address.")
       .def("accept", accept, timeout, "Blocks until a peer has connected by this context's address.")
       .def("next_event", next_event, timeout,
            "Blocks until there is an event, or returns None after timeout.")
+      .def(
+          "next_event_async", [](nb::handle_t<OwnedContext> self) { return awaiting("next_event")(self); },
+          "Awaits the next event, in an asyncio task. Cancelling the task loses no event.")
+      .def(
+          "events", [](nb::handle_t<OwnedContext> self) { return awaiting("events")(self); },
+          "For async for: the events as they come, until the context is closed.")
       .def(
           "fileno", [](OwnedContext& self) { return self->fileno(); },
           "A descriptor that is readable while an event waits. Do not read or close it.")
@@ -160,16 +170,20 @@ void bind_context(nb::module_& module) {
            "Copies nothing, and keeps the tensors alive.")
       .def("allocate", allocate, "shape"_a, "dtype"_a, "device"_a = "cpu",
            "Zeroed memory that peers on this machine can map. It exports DLPack.")
-      .def("open", open, "token"_a, timeout,
-           "The far View or Bundle of a token. Connects if need be, and blocks until the share has taken "
-           "effect.")
-      .def("revoke", revoke, "token"_a, timeout,
+      .def(
+          "signal", [](OwnedContext& self) { return without_gil([&] { return self->signal(); }); },
+          "A new counter, at zero.")
+      .def("open", open, "token"_a.none(), timeout,
+           "The far View, Bundle or Signal of a token.\n"
+           "Connects if need be, and blocks until the share has taken effect.")
+      .def("revoke", revoke, "token"_a.none(), timeout,
            "Ends a share, given its token or name, and blocks until no peer touches the memory through it.\n"
            "Returns False if there was nothing left to end. After StillInUse it can be repeated.")
       .def("copy", start_copy, "dst"_a, "src"_a, "notice"_a = nb::none(), nb::kw_only(),
-           "after"_a = nb::none(),
+           "stream"_a = nb::none(), "after"_a = nb::none(), "signal"_a = nb::none(), "use_sms"_a = true,
            "Starts a get, a put or a local copy between two views, lists or bundles.\n"
-           "By default it follows the work queued on the current stream of each near GPU tensor.")
+           "By default it follows the work queued on the current stream of each near GPU tensor.\n"
+           "With stream, it follows that stream's earlier work instead, and holds up its later work.")
       .def("plan", plan, "dst"_a, "src"_a,
            "The same copy, checked and prepared once, to be started many times.");
 

@@ -1,7 +1,9 @@
 #include "arguments.hpp"
 #include "bindings.hpp"
+#include "owned_channel.hpp"
 #include "peerlane/error.hpp"
 #include "peerlane/peer.hpp"
+#include "tensors.hpp"
 #include "waiting.hpp"
 
 namespace peerlane::python {
@@ -9,9 +11,46 @@ namespace {
 
 using namespace nb::literals;
 
-nb::object open(const Peer& peer, std::string_view name, TimeoutArgument timeout) {
+nb::object open(const Peer& peer, nb::handle name, TimeoutArgument timeout) {
+  const std::string text = to_text(name, "a name");
   return to_python(
-      wait_interruptibly<Timeout>(timeout, [&](Seconds slice) { return peer.open(name, slice); }));
+      wait_interruptibly<Timeout>(timeout, [&](Seconds slice) { return peer.open(text, slice); }));
+}
+
+enum class Direction { send, recv };
+
+template <Direction direction>
+Transfer start_message(const Peer& peer, nb::handle x, std::int64_t tag, nb::handle stream, nb::handle after,
+                       bool use_sms) {
+  const MessageOptions options{
+      .tag = tag, .after = to_after(after), .stream = to_stream(stream), .use_sms = use_sms};
+  const auto start = [&](const auto& memory) {
+    const ReleasedGil released;
+    return direction == Direction::send ? peer.send(memory, options) : peer.recv(memory, options);
+  };
+  if (nb::isinstance<View>(x)) return start(nb::cast<const View&>(x));
+  if (nb::isinstance<Bundle>(x))
+    throw nb::type_error("a message is one view or tensor: pass a bundle's views one by one");
+  return start(to_tensor(x, options.stream));
+}
+
+Transfer notify(const Peer& peer, nb::handle data, nb::handle after, nb::handle stream) {
+  std::string notice = to_bytes(data, "a notice");
+  const Ordering ordering = to_ordering(after, stream);
+  return without_gil([&] { return peer.notify(std::move(notice), ordering); });
+}
+
+void flush(const Peer& peer, TimeoutArgument timeout) {
+  wait_interruptibly<Timeout>(timeout, [&](Seconds slice) { peer.flush(slice); });
+}
+
+OwnedChannel channel(const Peer& peer, nb::handle memory, std::int64_t tag, bool proxy) {
+  if (!nb::isinstance<View>(memory)) {
+    nb::raise_type_error("a channel's memory must be a view, not %s: use ctx.register_memory(tensor)",
+                         class_name(memory).c_str());
+  }
+  const auto& view = nb::cast<const View&>(memory);
+  return OwnedChannel(without_gil([&] { return peer.channel(view, {.tag = tag, .proxy = proxy}); }));
 }
 
 const char* kind(const Event& event) { return event.kind == Event::Kind::notice ? "notice" : "lost"; }
@@ -29,11 +68,26 @@ nb::str event_repr(const Event& event) {
 }  // namespace
 
 void bind_peers(nb::module_& module) {
+  const auto tag = "tag"_a = 0;
+  const auto stream = "stream"_a = nb::none();
+  const auto after = "after"_a = nb::none();
+  const auto use_sms = "use_sms"_a = true;
+
   nb::class_<Peer>(module, "Peer", nb::is_final(), "Another context. A restarted process is a new peer.")
       .def_prop_ro("id", &Peer::id, "Names the far context in logs, errors and stats. It is no secret.")
       .def_prop_ro("connected", &Peer::connected)
-      .def("open", open, "name"_a, "timeout"_a = nb::none(),
-           "The View or Bundle that the peer shares under name. Blocks until it does.")
+      .def("open", open, "name"_a.none(), "timeout"_a = nb::none(),
+           "The View, Bundle or Signal that the peer shares under name. Blocks until it does.")
+      .def("send", start_message<Direction::send>, "x"_a.none(), tag, stream, after, use_sms,
+           "Starts sending the bytes of a near view or a tensor. Each tag is first in, first out.")
+      .def("recv", start_message<Direction::recv>, "x"_a.none(), tag, stream, after, use_sms,
+           "Starts receiving the tag's next message into the first bytes of a near view or a tensor.")
+      .def("notify", notify, "data"_a.none(), after, stream, "Gives the peer a notice, of at most 64 KiB.")
+      .def("flush", flush, "timeout"_a = nb::none(),
+           "Blocks until the copies, sends, notices and posts started towards the peer have arrived.")
+      .def("channel", channel, "memory"_a.none(), tag, "proxy"_a = false,
+           "One end of a link between kernels, on a contiguous view of near GPU memory.\n"
+           "The peer makes the other end with the same tag.")
       .def(
           "__eq__", [](const Peer& a, const Peer& b) { return a == b; }, nb::is_operator())
       .def("__hash__", [](const Peer& peer) { return std::hash<Peer>{}(peer); })

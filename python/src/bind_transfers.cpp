@@ -24,25 +24,20 @@ bool cancel(const Transfer& transfer, TimeoutArgument timeout) {
   return wait_interruptibly<StillInUse>(timeout, [&](Seconds slice) { return transfer.cancel(slice); });
 }
 
-nb::object error(const Transfer& transfer) {
-  try {
-    // Only a call from Python translates an exception.
-    if (const auto failure = transfer.error()) nb::cpp_function([&] { std::rethrow_exception(failure); })();
-    return nb::none();
-  } catch (const nb::python_error& raised) {
-    return nb::borrow(raised.value());
-  }
-}
+nb::object error(const Transfer& transfer) { return to_python(transfer.error()); }
+
+nb::object await(nb::handle_t<Transfer> transfer) { return awaiting("wait")(transfer).attr("__await__")(); }
 
 nb::str transfer_repr(const Transfer& transfer) {
-  const char* state = "running";
+  const char* state = transfer.captured() ? "captured" : "running";
   if (transfer.done()) state = transfer.error() ? "failed" : "done";
   return nb::str("<peerlane.Transfer {} lane={!r} nbytes={}>")
       .format(state, to_string(transfer.lane()), transfer.nbytes());
 }
 
-Transfer start(const Plan& plan, nb::handle notice, nb::handle after) {
-  const CopyOptions options = to_copy_options(notice, after);
+Transfer start(const Plan& plan, nb::handle notice, nb::handle stream, nb::handle after, nb::handle signal,
+               bool use_sms) {
+  const CopyOptions options = to_copy_options(notice, stream, after, signal, use_sms);
   return without_gil([&] { return plan.start(options); });
 }
 
@@ -67,19 +62,23 @@ void bind_transfers(nb::module_& module) {
       .def("__str__", [](const Route& route) { return to_string(route); })
       .def("__repr__", [](const Route& route) { return "<peerlane.Route " + to_string(route) + ">"; });
 
-  bind_routed<Transfer>(module, "Transfer", "A copy in flight. Dropped, it finishes, and logs a failure.")
+  bind_routed<Transfer>(module, "Transfer", "Work in flight. Dropped, it finishes, and logs a failure.")
       .def("wait", wait, "timeout"_a = nb::none(),
            "Blocks until every byte has landed. Raises the transfer's error, or Timeout and leaves it "
            "running.")
+      .def("__await__", await, "Like wait, in an asyncio task. Cancelling the task leaves it running.")
       .def("done", done, "True once it has succeeded or failed, and so touches near memory no more.")
       .def("cancel", cancel, "timeout"_a = nb::none(),
            "Stops it, blocks until it is done, and returns whether it ended as Cancelled.")
       .def_prop_ro("error", error, "What wait would raise: None while it runs, and after success.")
+      .def_prop_ro("captured", &Transfer::captured,
+                   "True if it went into a CUDA graph. It is then done only once the graph is destroyed.")
       .def("__repr__", transfer_repr);
 
   bind_routed<Plan>(module, "Plan",
                     "A copy that has been checked and prepared. It keeps its near memory alive.")
-      .def("start", start, "notice"_a = nb::none(), nb::kw_only(), "after"_a = nb::none(),
+      .def("start", start, "notice"_a = nb::none(), nb::kw_only(), "stream"_a = nb::none(),
+           "after"_a = nb::none(), "signal"_a = nb::none(), "use_sms"_a = true,
            "Like Context.copy. Raises Revoked if near memory was closed or replaced.")
       .def("__repr__", [](const Plan& plan) {
         return nb::str("<peerlane.Plan lane={!r} nbytes={}>").format(to_string(plan.lane()), plan.nbytes());

@@ -16,7 +16,10 @@ struct BoundRegion : Region {
 
 void bind_transfers(nb::module_& module);
 void bind_views(nb::module_& module);
+void bind_signals(nb::module_& module);
+void bind_channels(nb::module_& module);
 void bind_peers(nb::module_& module);
 void bind_context(nb::module_& module);
+void bind_doorbell(nb::module_& module);
 
 }  // namespace peerlane::python

@@ -2,6 +2,7 @@
 #include "bindings.hpp"
 #include "owned_context.hpp"
 #include "peerlane/error.hpp"
+#include "peerlane/log.hpp"
 
 namespace peerlane::python {
 namespace {
@@ -30,6 +31,8 @@ void bind_errors(nb::module_& module) {
 }
 
 void shut_down() {
+  // What fails from here on fails because of the exit, as when one context loses another of this process.
+  set_log_handler([](LogLevel, std::string_view) {});
   OwnedContext::close_all();
   close_queue();
 }
@@ -43,9 +46,12 @@ void bind(nb::module_& module) {
   module.attr("__name__") = "peerlane";
   bind_errors(module);
   bind_transfers(module);
+  bind_signals(module);
+  bind_channels(module);
   bind_peers(module);
   bind_views(module);
   bind_context(module);
+  bind_doorbell(module);
   module.def(
       "gpu_count", [] { return without_gil(gpu_count); },
       "The GPUs that this build can use here: 0 without a driver, or if built without nvcc.");

@@ -25,9 +25,9 @@ View to_destination(nb::handle value) {
   return nb::cast<const View&>(value);
 }
 
-View to_source(Context& context, nb::handle value) {
+View to_source(Context& context, nb::handle value, const std::optional<CudaStream>& stream = {}) {
   if (nb::isinstance<View>(value)) return nb::cast<const View&>(value);
-  return to_region(context, value);
+  return to_region(context, value, stream);
 }
 
 template <class ToView>
@@ -52,13 +52,13 @@ Bundle convert_mapping(nb::handle mapping, const ToView& to_view) {
 
 }  // namespace
 
-Region to_region(Context& context, nb::handle tensors) {
+Region to_region(Context& context, nb::handle tensors, const std::optional<CudaStream>& stream) {
   if (!is_list_or_tuple(tensors)) {
-    const Tensor tensor = to_tensor(tensors);
+    const Tensor tensor = to_tensor(tensors, stream);
     return without_gil([&] { return context.register_memory(tensor); });
   }
   std::vector<Tensor> list;
-  for (const nb::handle tensor : tensors) list.push_back(to_tensor(tensor));
+  for (const nb::handle tensor : tensors) list.push_back(to_tensor(tensor, stream));
   return without_gil([&] { return context.register_memory(list); });
 }
 
@@ -66,13 +66,14 @@ Bundle to_bundle(Context& context, nb::handle mapping) {
   return convert_mapping(mapping, [&](nb::handle value) { return to_source(context, value); });
 }
 
-Operands to_operands(Context& context, nb::handle dst, nb::handle src) {
+Operands to_operands(Context& context, nb::handle dst, nb::handle src,
+                     const std::optional<CudaStream>& stream) {
   const Kind kind = kind_of(dst);
   if (kind != kind_of(src)) {
     nb::raise_type_error("dst and src must be two views, two lists or two bundles, not %s and %s",
                          class_name(dst).c_str(), class_name(src).c_str());
   }
-  const auto source = [&](nb::handle value) { return to_source(context, value); };
+  const auto source = [&](nb::handle value) { return to_source(context, value, stream); };
   if (kind == Kind::single) return Sides<View>{to_destination(dst), source(src)};
   if (kind == Kind::list) {
     return Sides<std::vector<View>>{convert_list(dst, to_destination), convert_list(src, source)};

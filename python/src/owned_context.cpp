@@ -8,7 +8,8 @@
 namespace peerlane::python {
 namespace {
 
-constexpr Seconds patience_at_exit{2.0};
+/// Short, since a live CUDA graph uses all of it. A context that is not closed by then keeps its memory.
+constexpr Seconds patience_at_exit{0.5};
 
 /// Guarded by the GIL.
 std::unordered_set<OwnedContext*>& live_contexts() {

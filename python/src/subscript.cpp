@@ -5,14 +5,20 @@
 #include <algorithm>
 #include <optional>
 #include <span>
+#include <string_view>
 #include <variant>
 
 #include "arguments.hpp"
+#include "tensors.hpp"
 
 namespace peerlane::python {
 namespace {
 
 using Integers = std::vector<std::int64_t>;
+
+constexpr const char* no_masks =
+    "masks and booleans are not indices: pass the positions, as nonzero() gives them";
+constexpr const char* one_axis = "a list of integers must have one axis: flatten it";
 
 /// Turns an array or a scalar of any framework into Python's own lists and numbers. For a GPU tensor, that
 /// waits for the work that fills it.
@@ -32,10 +38,8 @@ std::int64_t int_value(nb::handle integer) {
 std::int64_t to_integer(nb::handle value) {
   if (PyLong_CheckExact(value.ptr())) return int_value(value);
   const nb::object scalar = to_builtin(value);
-  if (PyBool_Check(scalar.ptr())) {
-    throw nb::type_error("masks and booleans are not indices: pass the positions, as nonzero() gives them");
-  }
-  if (is_list_or_tuple(scalar)) throw nb::type_error("a list of integers must have one axis: flatten it");
+  if (PyBool_Check(scalar.ptr())) throw nb::type_error(no_masks);
+  if (is_list_or_tuple(scalar)) throw nb::type_error(one_axis);
   if (PyIndex_Check(scalar.ptr()) == 0) {
     nb::raise_type_error("expected an integer, not %s", class_name(scalar).c_str());
   }
@@ -67,6 +71,29 @@ std::variant<std::int64_t, Integers> to_integer_or_list(nb::handle value) {
   entries.reserve(items.size());
   for (const nb::handle item : items) entries.push_back(to_integer(item));
   return entries;
+}
+
+/// Whether it is an index list whose entries are the library's to read: a view, or a tensor on a GPU.
+bool is_list_in_memory(nb::handle item) {
+  if (PyLong_Check(item.ptr()) || is_list_or_tuple(item)) return false;
+  if (std::string_view(Py_TYPE(item.ptr())->tp_name) == "numpy.ndarray") return false;
+  return nb::isinstance<View>(item) || nb::cast<bool>(frameworks("is_gpu_array")(item));
+}
+
+void check_list(const Shape& shape, DType dtype) {
+  if (dtype == DType::boolean) throw nb::type_error(no_masks);
+  if (shape.size() != 1) throw nb::type_error(one_axis);
+}
+
+View take_from_memory(const View& view, int axis, nb::handle list) {
+  if (nb::isinstance<View>(list)) {
+    const auto& entries = nb::cast<const View&>(list);
+    check_list(entries.shape(), entries.dtype());
+    return without_gil([&] { return view.take(axis, entries); });
+  }
+  const Tensor entries = to_tensor(list);
+  check_list(entries.shape, entries.dtype);
+  return without_gil([&] { return view.take(axis, entries); });
 }
 
 bool is_whole_axis(nb::handle item) {
@@ -110,17 +137,22 @@ View subscript(const View& view, nb::handle key) {
   // Last axis first, so that removing one leaves the numbers of the others as the caller wrote them.
   View result = view;
   auto axis = static_cast<int>(ellipses == 0 ? indexed : axes);
-  bool has_list = false;
+  auto count_list = [has_list = false]() mutable {
+    if (std::exchange(has_list, true))
+      throw nb::index_error("a subscript takes one index list: chain them, as in view[rows][:, columns]");
+  };
   for (auto item = items.rbegin(); item != items.rend(); ++item) {
     axis -= *item == Py_Ellipsis ? static_cast<int>(axes - indexed) : 1;
     if (*item == Py_Ellipsis || is_whole_axis(*item)) continue;
     if (PySlice_Check(*item)) {
       result = apply_slice(result, axis, *item);
+    } else if (is_list_in_memory(*item)) {
+      count_list();
+      result = take_from_memory(result, axis, *item);
     } else if (const auto index = to_integer_or_list(*item); std::holds_alternative<std::int64_t>(index)) {
       result = result.select(axis, std::get<std::int64_t>(index));
-    } else if (std::exchange(has_list, true)) {
-      throw nb::index_error("a subscript takes one index list: chain them, as in view[rows][:, columns]");
     } else {
+      count_list();
       result = result.take(axis, std::get<Integers>(index));
     }
   }

@@ -155,12 +155,13 @@ nb::object export_as(const Tensor& tensor) {
 
 }  // namespace
 
-Tensor to_tensor(nb::handle value) {
+Tensor to_tensor(nb::handle value, const std::optional<CudaStream>& stream) {
   if (nb::isinstance<BoundRegion>(value)) return nb::cast<const BoundRegion&>(value).tensor();
   if (nb::isinstance<View>(value) || nb::isinstance<Bundle>(value)) {
     throw nb::type_error("expected a plain tensor: views and bundles go to ctx.copy as they are");
   }
-  const nb::object described = frameworks("describe")(value);
+  const nb::object described =
+      frameworks("describe")(value, reinterpret_cast<std::uintptr_t>(stream ? stream->handle : nullptr));
   return nb::isinstance<nb::tuple>(described) ? from_description(value, described)
                                               : from_protocol(value, described);
 }

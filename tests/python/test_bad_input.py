@@ -1,5 +1,7 @@
 """Each mistake raises a clear error, and no byte changes."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -121,6 +123,25 @@ def test_token_and_address_mixed_up(ctx, target, other):
         other.connect(target.share())
 
 
+@pytest.mark.parametrize("call", ["open", "connect", "revoke"])
+@pytest.mark.parametrize("text", [None, 7])
+def test_token_that_is_no_text(ctx, call, text):
+    with pytest.raises(TypeError, match="must be str or bytes"):
+        getattr(ctx, call)(text)
+
+
+def test_token_of_arbitrary_bytes(ctx):
+    with pytest.raises(ValueError, match="token"):
+        ctx.open(b"\xff\0\xfe")
+
+
+def test_channel_on_the_wrong_memory(peers, target, source):
+    with pytest.raises(TypeError, match="register_memory"):
+        peers[0].channel(source)
+    with pytest.raises(ValueError, match="GPU"):
+        peers[0].channel(target)
+
+
 def test_revoked_token(ctx, target, other, source):
     token = target.share(writable=True)
     far = other.open(token)
@@ -161,6 +182,13 @@ def test_closed_context(ctx, target, source):
         ({"after": 7}, TypeError, "Transfer"),
         ({"after": [None]}, TypeError, "Transfer"),
         ({"after": iter(())}, TypeError, "sequence"),
+        ({"stream": "current"}, TypeError, "torch.cuda.Stream"),
+        ({"stream": True}, TypeError, "bool"),
+        ({"stream": -1}, ValueError, "cudaStream_t"),
+        ({"stream": 7}, ValueError, "cudaStream_t"),
+        ({"stream": 1 << 64}, ValueError, "cudaStream_t"),
+        ({"stream": SimpleNamespace(__cuda_stream__=lambda: (1, 0))}, ValueError, "version 1"),
+        ({"signal": 1}, TypeError, r"ctx\.signal"),
     ],
 )
 def test_bad_copy_options(ctx, target, source, options, error, message):
@@ -178,6 +206,7 @@ def test_bad_timeout(ctx, timeout):
     ("options", "error", "message"),
     [
         ({"lanes": ["pigeon"]}, ValueError, "tcp"),
+        ({"lanes": "shm,pigeon"}, ValueError, "'pigeon'"),
         ({"lanes": [3]}, TypeError, "names"),
         ({"threads": 0}, ValueError, "threads"),
         ({"peer_timeout": -1}, ValueError, "peer_timeout"),

@@ -110,6 +110,21 @@ def test_tokens_and_addresses_may_be_pasted_with_whitespace(ctx, other):
     assert other.revoke(f" {token}\n")
 
 
+def test_tokens_and_addresses_may_be_bytes(ctx, other):
+    token = other.allocate(3, "uint8").share(name="é")
+    peer = ctx.connect(other.address.encode())
+    assert ctx.open(token.encode()).shape == peer.open("é".encode()).shape == (3,)
+    assert other.revoke(token.encode())
+
+
+@pytest.mark.parametrize("lanes", ["shm,tcp", "tcp, shm", "shm tcp", ["shm", "tcp"]], ids=repr)
+def test_ways_to_name_lanes(lanes):
+    with peerlane.Context(lanes=lanes) as ctx:
+        assert "'shm'" in repr(ctx)
+        assert "'tcp'" in repr(ctx)
+        assert "cuda_ipc" not in repr(ctx)
+
+
 def test_a_share_expires(ctx, other):
     token = other.allocate(3, "uint8").share(ttl=0.05)
 

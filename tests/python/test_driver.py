@@ -3,57 +3,20 @@
 A stand-in plays CuPy. test_gpu.py has the same cases with the real frameworks.
 """
 
-import ctypes
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from types import SimpleNamespace
 
-import numpy as np
 import pytest
 
 import peerlane
+from driver import Event, create, driver, fill, stalled
 from support import PATIENCE, assert_same, random_array
 
 pytestmark = pytest.mark.gpu
 
 COUNT = 4096
-NON_BLOCKING = 1
-
-
-def driver(function, *arguments):
-    assert getattr(ctypes.CDLL("libcuda.so.1"), function)(*arguments) == 0, function
-
-
-def create(function, *arguments):
-    handle = ctypes.c_void_p()
-    driver(function, ctypes.byref(handle), *arguments)
-    return handle
-
-
-class Array(SimpleNamespace):
-    pass
-
-
-class Event(SimpleNamespace):
-    pass
-
-
-@pytest.fixture
-def stream():
-    driver("cuCtxPushCurrent_v2", create("cuDevicePrimaryCtxRetain", 0))
-    handle = create("cuStreamCreate", NON_BLOCKING)
-    yield handle
-    driver("cuStreamDestroy_v2", handle)
-    create("cuCtxPopCurrent_v2")
-
-
-@pytest.fixture
-def cupy_cuda(monkeypatch, stream):
-    module = SimpleNamespace(Event=Event, get_current_stream=lambda gpu: SimpleNamespace(ptr=stream.value))
-    monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(ndarray=Array, cuda=module))
-    monkeypatch.setitem(sys.modules, "cupy.cuda", module)
-    return module
 
 
 @pytest.fixture
@@ -62,26 +25,16 @@ def dst(ctx):
 
 
 @pytest.fixture
-def src(stream, cupy_cuda):
-    pointer = create("cuMemAlloc_v2", ctypes.c_size_t(COUNT))
-    driver("cuMemsetD8Async", pointer, 0, ctypes.c_size_t(COUNT), stream)
-    data, device = SimpleNamespace(ptr=pointer.value), SimpleNamespace(id=0)
-    yield Array(data=data, device=device, shape=(COUNT,), strides=(1,), dtype=np.dtype("uint8"))
-    driver("cuMemFree_v2", pointer)
+def src(gpu_array):
+    return gpu_array(COUNT)
 
 
 @contextmanager
 def filled_late(array, stream):
     """Queues a fill with sevens that cannot start until the block ends."""
-    libc, semaphore = ctypes.CDLL(None), (ctypes.c_uint64 * 8)()
-    libc.sem_init(semaphore, 0, 0)
-    driver("cuLaunchHostFunc", stream, libc.sem_wait, semaphore)
-    try:
-        driver("cuMemsetD8Async", ctypes.c_void_p(array.data.ptr), 7, ctypes.c_size_t(COUNT), stream)
+    with stalled(stream):
+        fill(array, 7, stream)
         yield
-    finally:
-        libc.sem_post(semaphore)
-        driver("cuStreamSynchronize", stream)
 
 
 def by_current_stream(ctx, dst, src, stream):

@@ -1,6 +1,5 @@
 """GPU memory of PyTorch and CuPy, and the order of their streams."""
 
-import logging
 from contextlib import contextmanager
 
 import numpy as np
@@ -17,11 +16,6 @@ extern "C" __global__ void gate(volatile int* open) {
   for (long long start = clock64(); *open == 0 && clock64() - start < 20000000000LL;) {}
 }
 """
-
-
-@pytest.fixture(scope="module")
-def cupy(cuda):
-    return pytest.importorskip("cupy")
 
 
 @pytest.fixture(scope="module")
@@ -219,26 +213,3 @@ def test_the_opening_example_and_a_put(ctx, torch, gpu_process, lane):
     expected[:, :, [7, 3, 9], :, 6:8] = moved
     assert_same(torch.stack(layers).view(torch.int16).cpu().numpy()[:, :, :3], moved)
     assert_same(gpu_process.get("torch.stack(layers).view(torch.int16).cpu().numpy()"), expected)
-
-
-def test_expandable_segments_fall_back_with_a_reason(ctx, cuda, dst, remote, caplog):
-    remote.run(
-        """
-        import os
-        os.environ["PYTORCH_CUDA_ALLOC_CONF"] = "expandable_segments:True"
-        import torch
-        ctx = peerlane.Context()
-        token = ctx.register_memory(torch.full((count,), 7, dtype=torch.int32, device="cuda")).share()
-        """,
-        count=COUNT,
-    )
-    token = remote.get("token")
-    with caplog.at_level(logging.WARNING, "peerlane"):
-        transfer = ctx.copy(dst, ctx.open(token))
-        assert_filled(transfer, dst)
-
-    assert (transfer.lane, transfer.route.fallback) == ("shm", True)
-    assert any("cuda_ipc" in reason for reason in transfer.route.reasons)
-    assert ctx.stats()["total"]["fallbacks"] == len(caplog.records) == 1
-    with peerlane.Context(strict=True) as strict, pytest.raises(peerlane.Unsupported):
-        strict.copy(strict.allocate(COUNT, "int32", "cuda:0"), strict.open(token))

@@ -166,14 +166,27 @@ def test_the_gil_is_released(ctx, call):
         thread.join()
 
 
-@pytest.mark.parametrize("call", ["ctx.next_event()", "ctx.accept()", "peer.open('never')"])
+@pytest.mark.parametrize(
+    "call",
+    [
+        "ctx.next_event()",
+        "ctx.accept()",
+        "peer.open('never')",
+        "peer.recv(bytearray(1)).wait()",
+        "peer.send(bytes(1 << 20)); peer.flush()",
+        "ready.wait(1)",
+        "ready.next().wait()",
+        "asyncio.run(asyncio.wait_for(peer.recv(bytearray(1)), None))",
+        "asyncio.run(ctx.next_event_async())",
+    ],
+)
 def test_ctrl_c_interrupts_a_wait(call):
     output = run_program(f"""
-        import os, signal, threading
+        import asyncio, os, signal, threading
         import peerlane
         signal.signal(signal.SIGINT, signal.default_int_handler)
         ctx, other = peerlane.Context(), peerlane.Context()
-        peer = ctx.connect(other.address)
+        peer, ready = ctx.connect(other.address), ctx.signal()
         try:
             threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
             {call}
@@ -208,6 +221,17 @@ def test_exit_is_quiet_with_everything_still_alive():
         time.sleep(0.05)
         ctypes.pythonapi.Py_IncRef(ctypes.py_object((ctx, far, near)))
         time.slow = SlowToGo()
+    """)
+
+
+def test_exit_is_quiet_with_messages_and_waits_pending():
+    run_program("""
+        import peerlane
+        ctx = peerlane.Context(peer_timeout=3600)
+        other = peerlane.Context(peer_timeout=3600)
+        peer, ready = ctx.connect(other.address), ctx.signal()
+        held = peer.recv(bytearray(8)), peer.send(bytes(1 << 20)), ready.next()
+        peer.recv(bytearray(8), tag=1)
     """)
 
 

@@ -1,4 +1,4 @@
-"""Runs test_driver.py on the simulated driver, which a process has to choose before it starts."""
+"""Runs the test_driver files on the simulated driver, which a process has to choose before it starts."""
 
 import os
 from pathlib import Path
@@ -14,8 +14,9 @@ SIMULATOR = os.environ.get("PEERLANE_SIM_DIR", "")
     not (SIMULATOR and Path(SIMULATOR, "libcuda.so.1").exists()),
     reason="PEERLANE_SIM_DIR does not name the folder of the simulated driver",
 )
-def test_on_the_simulated_driver():
-    tests = Path(__file__).with_name("test_driver.py")
+@pytest.mark.parametrize("name", ["test_driver.py", "test_driver_streams.py"])
+def test_on_the_simulated_driver(name):
+    tests = Path(__file__).with_name(name)
     result = run_python("-m", "pytest", "-q", tests, env={"LD_LIBRARY_PATH": SIMULATOR}, timeout=280)
     assert result.returncode == 0, result.stdout + result.stderr
     assert "skipped" not in result.stdout

@@ -62,5 +62,14 @@ def test_parameters_match():
 
 
 def test_the_package_exports_all_of_the_module_and_is_marked_as_typed():
-    assert set(peerlane.__all__) == {name for name in vars(_core) if name[0] != "_"} | {"__version__"}
+    public = {name for name in vars(_core) if name[0] != "_"}
+    assert set(peerlane.__all__) == public | {"__version__", "include_dir"}
     assert (PACKAGE / "py.typed").exists()
+
+
+def test_the_package_holds_the_device_header_and_all_that_it_includes():
+    folder = Path(peerlane.include_dir())
+    headers = ["peerlane/device.cuh"]
+    for header in headers:
+        headers += set(re.findall(r'#include "(.*)"', (folder / header).read_text())) - set(headers)
+    assert "peerlane/channel_handle.hpp" in headers

@@ -123,6 +123,28 @@ def test_kinds_of_index_list(view, values, ids):
     assert_same(view[:, ids].numpy(), values[:, [4, 2, 0]])
 
 
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_a_view_as_an_index_list(ctx, view, values, dtype):
+    ids = ctx.register_memory(np.array([3, 4, 2, 0], dtype))[1:]
+    assert_same(view[1, ids].numpy(), values[1, [4, 2, 0]])
+    with pytest.raises(IndexError, match="one index list"):
+        view[[0], ids]
+
+
+@pytest.mark.parametrize(
+    ("ids", "error", "message"),
+    [
+        (np.ones(4, bool), TypeError, "masks"),
+        (np.zeros((2, 2), np.int64), TypeError, "one axis"),
+        (np.zeros(2), ValueError, "int32"),
+        (np.array([4]), IndexError, "4"),
+    ],
+)
+def test_views_that_are_no_index_lists(ctx, view, ids, error, message):
+    with pytest.raises(error, match=message):
+        view[ctx.register_memory(ids)]
+
+
 def test_torch_indices(view, values, torch):
     assert_same(view[:, torch.tensor([4, 2], dtype=torch.int32)].numpy(), values[:, [4, 2]])
     assert view[torch.tensor([1])].shape == (1, 5, 6)
