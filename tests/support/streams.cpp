@@ -39,7 +39,8 @@ std::pair<std::shared_ptr<void>, int> end_capture(const Stream& stream) {
 
 }  // namespace
 
-Stream::Stream() : handle_(make_stream()) {}
+Stream::Stream()
+    : handle_(make_stream()), host_functions_(std::make_shared<std::list<std::function<void()>>>()) {}
 
 void Stream::set(void* dst, std::uint8_t value, std::size_t size) const {
   queue_set(get(), dst, value, size);
@@ -47,6 +48,11 @@ void Stream::set(void* dst, std::uint8_t value, std::size_t size) const {
 
 void Stream::copy(void* dst, const void* src, std::size_t size) const {
   call_in_context("cuMemcpyAsync", dst, src, size, get());
+}
+
+void Stream::run(std::function<void()> function) const {
+  void (*const invoke)(void*) = [](void* kept) { (*static_cast<std::function<void()>*>(kept))(); };
+  call_in_context("cuLaunchHostFunc", get(), invoke, &host_functions_->emplace_back(std::move(function)));
 }
 
 void Stream::dawdle() const {

@@ -10,6 +10,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <list>
 #include <memory>
 #include <span>
 #include <thread>
@@ -31,6 +32,8 @@ class Stream {
   // These queue work, or capture it. The memory is on the GPU, or pinned.
   void set(void* dst, std::uint8_t value, std::size_t size) const;
   void copy(void* dst, const void* src, std::size_t size) const;
+  /// A host function, which must not call CUDA. It is kept for as long as this stream.
+  void run(std::function<void()> function) const;
   /// Work that takes some milliseconds, so that whatever fails to wait for it comes first.
   void dawdle() const;
   /// Makes later work wait for what `other` has been given so far.
@@ -45,6 +48,7 @@ class Stream {
   bool is_idle() const;
 
   std::shared_ptr<void> handle_;
+  std::shared_ptr<std::list<std::function<void()>>> host_functions_;
 };
 
 /// Pinned host memory, through which a stream supplies data or shows what it sees.
