@@ -155,9 +155,14 @@ void Shelf::on_loss(const peers::Peer& peer) {
     // A lost peer may only be frozen. If it is in mid-copy, its lease stays for `revoke` to wait on.
     if (grant->second) grant->second->revoke();
     if (!grant->second || grant->second->has_ended()) share->grants.erase(grant);
-    // One that closed has posted all that it meant to, and others may post the rest.
-    if (share->listing.signal && (!peer.said_goodbye() || share->grants.empty()))
-      orphaned.push_back(share->listing.signal);
+    if (share->listing.signal) orphaned.push_back(share->listing.signal);
+  }
+  // One that closed has posted all that it meant to, and others may post the rest, by any share of the
+  // signal.
+  if (peer.said_goodbye() && !orphaned.empty()) {
+    for (const auto& [id, share] : shares_) {
+      if (!share->grants.empty()) std::erase(orphaned, share->listing.signal);
+    }
   }
   lock.unlock();
   for (const auto& signal : orphaned) signal->break_off(peer.loss());
