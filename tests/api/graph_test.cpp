@@ -1,5 +1,7 @@
 // Copies and signals in CUDA graphs.
 
+#include <map>
+
 #include "support/streamed_link.hpp"
 
 namespace peerlane::test {
@@ -73,10 +75,11 @@ TEST_P(FarGraph, EachOfManyQueuedReplaysRaisesTheSignalAndSendsTheNotice) {
   });
   EXPECT_EQ(link.far.next_notice(moment), std::nullopt);
   for (std::uint64_t replay = 0; replay < replays; ++replay) graph.launch(link.stream);
-  for (std::uint64_t replay = 0; replay < replays; ++replay) {
-    ASSERT_EQ(link.far.next_notice(patience), "put");
-    ASSERT_EQ(link.far.next_notice(patience), "end");
-  }
+  // The stream goes on once the bytes are there, so a later notice may overtake an earlier one.
+  std::map<std::string, std::uint64_t> notices;
+  for (std::uint64_t i = 0; i < 2 * replays; ++i) ++notices[link.far.next_notice(patience).value()];
+  EXPECT_EQ(notices["put"], replays);
+  EXPECT_EQ(notices["end"], replays);
   EXPECT_TRUE(link.stream.finishes());
   EXPECT_EQ(landed.value(), replays);
 }

@@ -1,6 +1,6 @@
 // Signals and notices, as streams raise them and wait for them.
 
-#include <algorithm>
+#include <set>
 
 #include "support/streamed_link.hpp"
 
@@ -80,7 +80,7 @@ TEST_P(StreamedSignal, APeersDeathReleasesTheStream) {
   EXPECT_EQ(signal.value(), 0U);
 }
 
-TEST_P(StreamedSignal, NoticesComeInTheStreamsOrder) {
+TEST_P(StreamedSignal, NoticesWaitForTheStreamsEarlierWork) {
   const Selection bytes = tensor_at(64, {4000});
   StreamedLink link(GetParam(), small);
   const View near = link.near.view(bytes);
@@ -92,8 +92,8 @@ TEST_P(StreamedSignal, NoticesComeInTheStreamsOrder) {
   });
   EXPECT_EQ(link.far.next_notice(moment), std::nullopt);
   stall.release();
-  EXPECT_EQ(link.far.next_notice(patience), "before");
-  EXPECT_EQ(link.far.next_notice(patience), "landed");
+  const std::set notices{link.far.next_notice(patience).value(), link.far.next_notice(patience).value()};
+  EXPECT_EQ(notices, (std::set<std::string>{"before", "landed"}));
   link.expect_copied(Direction::put, bytes, bytes);
   EXPECT_TRUE(same_bytes(link.far.read(), link.far_model));
 }

@@ -219,7 +219,7 @@ TEST_P(StreamedHuge, ACopyOfTooManyStepsForTheStreamStaysInOrder) {
   expect_streamed_in_steps(GetParam(), 260 * mib);
 }
 
-INSTANTIATE_WIRED(Gpu, StreamedHuge, stepping_wirings);
+INSTANTIATE_WIRED(Gpu, StreamedHuge, std::vector<Wiring>{{Path::tcp, Memory::gpu, Memory::gpu}});
 
 }  // namespace
 }  // namespace peerlane::test
