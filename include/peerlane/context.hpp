@@ -108,6 +108,11 @@ class PEERLANE_API Context {
 /// Blocks, needs no context and opens no socket.
 PEERLANE_API void copy(const Tensor& dst, const Tensor& src);
 
+/// Has the calls that block with no time limit (`copy` above, `View::read`, and reading an index list) run
+/// `check` ten times a second, on the caller's thread. If it throws, they stop their work and let that
+/// through.
+PEERLANE_API void set_interrupt_check(void (*check)());
+
 /// The library's version, such as "0.1.0".
 PEERLANE_API std::string_view version();
 

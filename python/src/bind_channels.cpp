@@ -38,7 +38,8 @@ void bind_channels(nb::module_& module) {
            "A peerlane::DeviceChannel for a kernel to take by value, as a NumPy array of one structure.\n"
            "Blocks until the far end has been made.")
       .def("route", route, timeout, "How this end's puts travel. Blocks until the far end has been made.")
-      .def_prop_ro("error", error, "Why a kernel's call has failed, or will. None while there is no cause.")
+      .def_prop_ro("error", error,
+                   "Why a kernel's call has failed, or what broke it. None while there is no cause.")
       .def("close", close, "Finishes what kernels have asked for, and makes the waits of both ends give up.")
       .def("__enter__", [](nb::handle_t<OwnedChannel> self) { return nb::borrow(self); })
       .def("__exit__", [](const OwnedChannel& self, const nb::args&) { close(self); });

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "peerlane/context.hpp"
 #include "peerlane/log.hpp"
 
 namespace peerlane::python {
@@ -105,6 +106,10 @@ void open_queue() {
   const auto unlock = [] { queue().mutex.unlock(); };
   pthread_atfork([] { queue().mutex.lock(); }, unlock, unlock);
   set_log_handler(queue_record);
+  set_interrupt_check([] {
+    const RegainedGil regained;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  });
 }
 
 void close_queue() {

@@ -11,7 +11,7 @@ namespace peerlane::python {
 
 namespace nb = nanobind;
 
-/// Starts sending the library's log to the logger "peerlane".
+/// Starts sending the library's log to the logger "peerlane", and lets Ctrl-C into its untimed waits.
 void open_queue();
 
 /// For interpreter exit. What is queued later stays there: objects are leaked, and records are not shown.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <deque>
 
+#include "api/blocking.hpp"
 #include "api/options.hpp"
 #include "api/ordering.hpp"
 #include "os/log.hpp"
@@ -154,9 +155,7 @@ void copy(const Tensor& dst, const Tensor& src) {
   const transfer::Pair pair{&to, &from};
   const transfer::Prepared prepared = engine.prepare({&pair, 1});
   const auto status = engine.start(prepared, detail::order_of({}, {}, prepared.regions).after);
-  status->observed = true;
-  engine.wait(*status, os::never);
-  if (status->failure()) status->failure()->raise();
+  detail::complete(engine, *status);
 }
 
 }  // namespace peerlane

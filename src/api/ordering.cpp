@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "api/blocking.hpp"
 #include "os/log.hpp"
 #include "peerlane/error.hpp"
 
@@ -79,9 +80,7 @@ std::vector<std::int64_t> read_list(Core& core, const shares::View& list, const 
   }
   if (order.stream) order.after.add_stream(order.stream->gpu, order.stream->handle);
   const transfer::SharedStatus status = core.engine.start(copy, std::move(order.after), {.counts = false});
-  status->observed = true;
-  core.engine.wait(*status, os::never);
-  if (status->failure()) status->failure()->raise();
+  complete(core.engine, *status);
   return list.selection().dtype == DType::int32 ? widened<std::int32_t>(*bytes)
                                                 : widened<std::int64_t>(*bytes);
 }

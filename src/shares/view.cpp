@@ -45,7 +45,8 @@ View View::taking(std::int64_t axis, const View& list) const {
   if (live.address % live.entry_bytes != 0)
     throw std::invalid_argument("an index list on a GPU must be aligned to its dtype");
   View result(*this, layout::take(selection_, axis, live));
-  result.recipe_ = std::make_shared<const Recipe>(Recipe{*this, {layout::Step::Kind::take, {axis}}, list});
+  const layout::Step step{layout::Step::Kind::take, {axis}};
+  result.recipe_ = std::make_shared<const Recipe>(Recipe{*this, step, list});
   return result;
 }
 

@@ -66,7 +66,7 @@ class Writer {
   }
 
  private:
-  void put_raw(const void* data, std::size_t size) { bytes_.append(static_cast<const char*>(data), size); }
+  void put_raw(const void* data, std::size_t size);
 
   template <class Values>
   void put_all(const Values& values) {

@@ -7,6 +7,10 @@ namespace peerlane::wire {
 
 void throw_malformed() { throw Error("the other side sent what is not peerlane's protocol"); }
 
+void Writer::put_raw(const void* data, std::size_t size) {
+  bytes_.append(static_cast<const char*>(data), size);
+}
+
 std::string Frame::on_the_wire() const {
   if (body.size() > max_frame_bytes) {
     throw Unsupported(
