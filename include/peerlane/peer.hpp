@@ -51,8 +51,8 @@ class PEERLANE_API Peer {
   Transfer notify(std::string data, const Ordering& ordering = {}) const;
 
   /// Blocks until the copies, sends, notices and posts that have been started towards the peer are done and
-  /// have arrived. Throws `Timeout`, `PeerLost`, or once the failure of a send that was done before it was
-  /// known.
+  /// have arrived. Throws `Timeout`, `PeerLost`, or the first failure among those since the last call, other
+  /// than a cancellation.
   void flush(TimeLimit timeout = {}) const;
 
   /// One end of a channel between kernels, on a contiguous, writable view of near GPU memory. The peer makes

@@ -20,10 +20,22 @@ struct PeerHandle {
 };
 
 struct TransferHandle {
+  TransferHandle(SharedCore context, transfer::SharedStatus started,
+                 std::shared_ptr<messaging::Receiver> of_receive = nullptr)
+      : core(std::move(context)), status(std::move(started)), receiver(std::move(of_receive)) {}
+  TransferHandle(TransferHandle&&) = default;
+  TransferHandle& operator=(TransferHandle&&) = delete;
+  /// A dropped receive still finishes.
+  ~TransferHandle() { attend(); }
+
+  /// Must precede any look at the status, other than waiting for it.
+  void attend() const {
+    if (receiver && !status->is_settled() && !core->is_inherited()) receiver->attend();
+  }
+
   SharedCore core;
   transfer::SharedStatus status;
-  /// Of a receive.
-  std::shared_ptr<messaging::Receiver> receiver{};
+  std::shared_ptr<messaging::Receiver> receiver;
 };
 
 /// One of the two is set.

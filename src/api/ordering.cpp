@@ -22,6 +22,7 @@ void add(sync::Prerequisites& prerequisites, const After& after) {
       if (transfer->captured())
         throw std::invalid_argument(
             "`after` holds a transfer that is in a CUDA graph; order by the graph's stream instead");
+      Access::of(*transfer).attend();
       Access::of(*transfer).status->followed = true;
       prerequisites.add_outcome(Access::of(*transfer).status);
     } else {

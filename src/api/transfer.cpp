@@ -8,7 +8,7 @@ using detail::Access;
 void Transfer::wait(TimeLimit timeout) const {
   const auto& [core, status, receiver] = Access::of(*this);
   const os::Deadline deadline = os::deadline_after(timeout);
-  if (!done()) core->check_not_inherited();
+  if (!status->is_settled()) core->check_not_inherited();
   if (captured() && !done()) {
     if (const std::exception_ptr failure = error()) std::rethrow_exception(failure);
     throw Unsupported(
@@ -23,12 +23,16 @@ void Transfer::wait(TimeLimit timeout) const {
   if (status->failure()) status->failure()->raise();
 }
 
-bool Transfer::done() const noexcept { return !handle_ || handle_->status->is_settled(); }
+bool Transfer::done() const noexcept {
+  if (handle_) handle_->attend();
+  return !handle_ || handle_->status->is_settled();
+}
 
 bool Transfer::captured() const { return Access::of(*this).status->inspect_replays != nullptr; }
 
 std::exception_ptr Transfer::error() const {
   transfer::Status& status = *Access::of(*this).status;
+  handle_->attend();
   if (captured()) status.inspect_replays();
   std::optional<os::Failure> failure;
   if (status.is_settled()) {
@@ -43,13 +47,14 @@ std::exception_ptr Transfer::error() const {
 
 void Transfer::on_done(std::function<void()> then) const {
   if (!then) throw std::invalid_argument("on_done needs a function");
-  Access::of(*this).status->then(std::move(then));
+  Access::of(*this).attend();
+  handle_->status->then(std::move(then));
 }
 
 bool Transfer::cancel(TimeLimit timeout) const {
   const auto& [core, status, receiver] = Access::of(*this);
   const os::Deadline deadline = os::deadline_after(timeout);
-  if (!done()) core->check_not_inherited();
+  if (!status->is_settled()) core->check_not_inherited();
   if (!done()) status->stop({os::Failure::Kind::cancelled, "the transfer was cancelled"});
   if (captured() && !done())
     throw StillInUse("this transfer is in a CUDA graph, which holds its memory until it is destroyed");

@@ -33,7 +33,7 @@ std::uint64_t position_after(std::uint64_t position, std::size_t body) {
 
 struct EnvelopeRing::Shared {
   alignas(128) std::atomic<std::uint64_t> read;
-  alignas(128) std::atomic<std::uint32_t> wants_bell;
+  alignas(128) std::atomic<Wake> wake;
   alignas(128) std::array<char, capacity + record_bytes(wire::Envelope::max_body_bytes)> records;
   std::array<sync::Counter, EnvelopeRing::flags> flags;
 
@@ -44,11 +44,12 @@ EnvelopeRing::EnvelopeRing() {
   memory::Allocation allocation = memory::allocate_on_host(sizeof(Shared));
   block_ = std::move(allocation.block);
   fd_ = std::move(allocation.fd);
+  shared_ = reinterpret_cast<Shared*>(block_->address());
 }
 
-EnvelopeRing::EnvelopeRing(const os::SharedFd& fd) : block_(memory::map_on_host(fd, sizeof(Shared))) {}
-
-EnvelopeRing::Shared& EnvelopeRing::shared() const { return *reinterpret_cast<Shared*>(block_->address()); }
+EnvelopeRing::EnvelopeRing(const os::SharedFd& fd)
+    : block_(memory::map_on_host(fd, sizeof(Shared))),
+      shared_(reinterpret_cast<Shared*>(block_->address())) {}
 
 bool EnvelopeRing::write(const EnvelopeView& envelope) {
   const std::uint64_t next = position_after(position_, envelope.body.size());
@@ -66,8 +67,9 @@ bool EnvelopeRing::write(const EnvelopeView& envelope) {
   return true;
 }
 
-bool EnvelopeRing::should_ring_bell() {
-  return shared().wants_bell != 0 && shared().wants_bell.exchange(0) != 0;
+bool EnvelopeRing::should_ring_bell(wire::Envelope::Kind written) {
+  const Wake least = written == wire::Envelope::Kind::parcel ? Wake::for_parcels : Wake::always;
+  return shared().wake >= least && shared().wake.exchange(Wake::never) != Wake::never;
 }
 
 std::optional<EnvelopeView> EnvelopeRing::peek(std::uint64_t serial) const {
@@ -87,9 +89,13 @@ void EnvelopeRing::pop(const EnvelopeView& peeked) {
   shared().read.store(next, std::memory_order_release);
 }
 
-void EnvelopeRing::ask_for_bell(bool wanted) {
-  if (shared().wants_bell != (wanted ? 1U : 0U)) shared().wants_bell = wanted ? 1 : 0;
+const std::atomic<std::uint64_t>& EnvelopeRing::next_serial() const {
+  return shared().at(position_ % capacity).serial;
 }
+
+EnvelopeRing::Wake EnvelopeRing::wake() const { return shared().wake; }
+
+void EnvelopeRing::set_wake(Wake wanted) { shared().wake = wanted; }
 
 bool EnvelopeRing::pin(int gpu) {
   if (is_pinned_) return true;

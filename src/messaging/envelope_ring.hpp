@@ -24,6 +24,9 @@ class EnvelopeRing : public std::enable_shared_from_this<EnvelopeRing> {
  public:
   static constexpr std::uint32_t flags = 1024;
 
+  /// What the receiver wants to be woken for.
+  enum class Wake : std::uint32_t { never, for_parcels, always };
+
   /// The sender's end.
   EnvelopeRing();
   /// The receiver's.
@@ -34,13 +37,17 @@ class EnvelopeRing : public std::enable_shared_from_this<EnvelopeRing> {
   /// False if there is no room.
   bool write(const EnvelopeView& envelope);
   /// After `write`: true, once, if the receiver must be woken.
-  bool should_ring_bell();
+  bool should_ring_bell(wire::Envelope::Kind written);
 
   /// The next envelope, if it has that serial. It stays until `pop`.
   std::optional<EnvelopeView> peek(std::uint64_t serial) const;
   void pop(const EnvelopeView& peeked);
-  /// Look at the ring once more after asking.
-  void ask_for_bell(bool wanted);
+  /// Where the next envelope's serial will appear. Any thread may watch it.
+  const std::atomic<std::uint64_t>& next_serial() const;
+
+  Wake wake() const;
+  /// Look at the ring once more after this.
+  void set_wake(Wake wanted);
 
   /// True if streams can use the flags.
   bool pin(int gpu);
@@ -49,10 +56,11 @@ class EnvelopeRing : public std::enable_shared_from_this<EnvelopeRing> {
  private:
   struct Shared;
 
-  Shared& shared() const;
+  Shared& shared() const { return *shared_; }
 
   std::shared_ptr<memory::Block> block_;
   os::SharedFd fd_;
+  Shared* shared_ = nullptr;
   /// Bytes in all, as this end has written or read them.
   std::uint64_t position_ = 0;
   std::uint64_t known_read_ = 0;

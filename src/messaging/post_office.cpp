@@ -162,7 +162,8 @@ SharedStatus PostOffice::defer(Direction direction, const Posting& posting, cons
 
 void PostOffice::flush(const SharedPeer& peer, os::Deadline deadline) {
   std::vector<SharedPeer> connections = roster_.find_all(peer->terms().context);
-  if (connections.empty()) connections.push_back(peer);
+  if (std::ranges::find(connections, peer) == connections.end() && live(peer) == peer)
+    connections.push_back(peer);
   const auto give_up = [&] {
     throw Timeout(
         fmt::format("something that was started towards peer {} has not arrived yet", peer->name()));
@@ -177,7 +178,9 @@ void PostOffice::flush(const SharedPeer& peer, os::Deadline deadline) {
     if (!confirmed || !connection->said_goodbye()) connection->throw_if_lost();
     if (!confirmed) give_up();
   }
-  if (const std::shared_ptr<Sender> sender = find_sender(*peer)) sender->raise_late_failure();
+  for (const SharedPeer& connection : connections) {
+    if (const auto failure = connection->take_failure()) failure->raise();
+  }
 }
 
 SharedPeer PostOffice::live(const SharedPeer& peer) const {

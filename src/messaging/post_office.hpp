@@ -24,7 +24,7 @@ class PostOffice {
   Receipt receive(Posting posting, sync::Prerequisites after,
                   const std::optional<cuda::CallerStream>& stream);
 
-  /// Throws `Timeout` or `PeerLost`.
+  /// Throws `Timeout`, `PeerLost`, or the first failure since the last call.
   void flush(const peers::SharedPeer& peer, os::Deadline deadline);
 
   /// That connection, unless it is lost and its context has another.

@@ -45,11 +45,7 @@ class Receiver::Turn {
   Turn& operator=(const Turn&) = delete;
 
   ~Turn() {
-    if (const auto& ring = receiver_.inbound_.ring) {
-      const bool nobody_looks = !receiver_.posted_.empty() && receiver_.pollers_ == 0;
-      ring->ask_for_bell(nobody_looks);
-      if (nobody_looks || by_ == By::control_thread) receiver_.drain_ring(*this);
-    }
+    receiver_.set_wake(*this, by_ == By::control_thread);
     lock_.unlock();
     for (Match& match : matches_) os::run_logged([&] { hand_over(std::move(match)); });
   }
@@ -105,6 +101,8 @@ void Receiver::post(SharedReceive receive) {
     return turn.drop(std::move(receive));
   }
   if (inbound_.is_stalled) inbound_.peer->send(wire::Wanted{posting.tag});
+  if (!receive->is_ready || posting.bytes() > wire::Envelope::max_body_bytes || !posting.in_place())
+    is_attentive_ = true;
   posted_.emplace(posting.tag, std::move(receive));
 }
 
@@ -118,17 +116,50 @@ void Receiver::sweep() {
   });
 }
 
+void Receiver::attend() {
+  const Turn turn(*this, Turn::By::control_thread);
+  is_attentive_ = true;
+}
+
 void Receiver::wait_briefly(const transfer::Status& status, os::Deadline deadline) {
-  // Yielding is a system call, which takes longer than a message does.
-  constexpr int looks_a_yield = 256;
-  const os::Deadline until = std::min(deadline, os::Clock::now() + std::chrono::microseconds(200));
-  for (int looks = 1;; ++looks) {
-    const bool is_late = looks % looks_a_yield == 2 && os::Clock::now() >= until;
-    if (looks % looks_a_yield == 0) std::this_thread::yield();
-    const Turn turn(*this, Turn::By::caller);
-    if (looks == 1) ++pollers_;
-    if (is_late || status.is_settled() || posted_.empty() || !inbound_.ring) return void(--pollers_);
+  // Yielding or reading the clock takes as long as a message does, so that is left to the end of a round.
+  constexpr int looks_a_round = 128;
+  std::optional<os::Deadline> until;
+  std::shared_ptr<EnvelopeRing> ring;
+  ++pollers_;
+  while (true) {
+    const std::atomic<std::uint64_t>* word = nullptr;
+    std::uint64_t serial = 0;
+    {
+      const Turn turn(*this, Turn::By::caller);
+      if (posted_.empty() || !inbound_.ring) break;
+      if (ring != inbound_.ring) ring = inbound_.ring;
+      word = &ring->next_serial();
+      serial = inbound_.next_serial;
+    }
+    if (status.is_settled()) break;
+    int looks = 0;
+    for (; looks < looks_a_round && word->load(std::memory_order_relaxed) != serial; ++looks) os::pause();
+    if (looks < looks_a_round) continue;
+    if (!until) until = std::min(deadline, os::Clock::now() + std::chrono::microseconds(200));
+    if (os::Clock::now() >= *until) break;
+    std::this_thread::yield();
   }
+  --pollers_;
+  if (is_attentive_ || !status.is_settled()) attend();
+}
+
+void Receiver::set_wake(Turn& turn, bool was_woken) {
+  using Wake = EnvelopeRing::Wake;
+  if (posted_.empty() && is_attentive_) is_attentive_ = false;
+  if (!inbound_.ring) return;
+  const Wake now = inbound_.ring->wake();
+  // Between the receives of a ping-pong it stays as it is, since each change costs the sender a cache miss.
+  const Wake wanted = posted_.empty()                  ? std::min(now, Wake::for_parcels)
+                      : is_attentive_ && pollers_ == 0 ? Wake::always
+                                                       : Wake::for_parcels;
+  if (wanted != now) inbound_.ring->set_wake(wanted);
+  if (wanted > now || was_woken) drain_ring(turn);
 }
 
 bool Receiver::has_unreceived() const {

@@ -19,6 +19,10 @@ class Receiver : public std::enable_shared_from_this<Receiver> {
   /// Drops the receives that have failed or were asked to stop.
   void sweep();
 
+  /// A small message for host memory stays in the ring until somebody asks about its receive, since a caller
+  /// who is about to wait would only be slowed by the bell. This is that asking.
+  void attend();
+
   /// Polls the ring for a moment, which is far quicker than being woken.
   void wait_briefly(const transfer::Status& status, os::Deadline deadline);
 
@@ -46,6 +50,7 @@ class Receiver : public std::enable_shared_from_this<Receiver> {
     std::map<std::uint64_t, std::weak_ptr<transfer::Status>> fetching{};
   };
 
+  void set_wake(Turn& turn, bool was_woken);
   void hear(const peers::SharedPeer& from);
   void drain_ring(Turn& turn);
   void arrive(const EnvelopeView& envelope, Turn& turn);
@@ -61,7 +66,9 @@ class Receiver : public std::enable_shared_from_this<Receiver> {
   Inbound inbound_;
   std::multimap<std::int64_t, SharedReceive> posted_;
   std::multimap<std::int64_t, Arrival> unreceived_;
-  int pollers_ = 0;
+  std::atomic<int> pollers_ = 0;
+  /// Some posted receive must not be left until it is asked about.
+  std::atomic<bool> is_attentive_ = false;
 };
 
 }  // namespace peerlane::messaging

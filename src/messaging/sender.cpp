@@ -98,11 +98,6 @@ void Sender::sweep() {
   pump_all(ended);
 }
 
-void Sender::raise_late_failure() {
-  const std::lock_guard lock(mutex_);
-  if (const auto failure = std::exchange(late_failure_, std::nullopt)) failure->raise();
-}
-
 Sender::Ended Sender::on(const wire::Credit& credit) {
   Ended ended;
   const std::lock_guard lock(mutex_);
@@ -133,8 +128,8 @@ Sender::Ended Sender::on(const wire::Taken& taken) {
   std::unique_lock lock(mutex_);
   const auto node = awaited_.extract(taken.serial);
   if (!node) {
-    late_failure_ = failure;
     lock.unlock();
+    if (failure) peer_->note_failure(*failure);
     if (failure)
       os::log(LogLevel::warning, "a small message to peer {} was dropped {}", peer_->name(),
               failure->message);
@@ -207,7 +202,7 @@ void Sender::emit(std::int64_t tag, Kind kind, std::string_view body) {
   { const os::OrderedByPeer before_its_receive{}; }
   if (!ring_ || !ring_->write({serial_, tag, kind, body}))
     return peer_->send(wire::Envelope{serial_, tag, kind, std::string(body)});
-  if (ring_->should_ring_bell()) peer_->send(wire::Bell{});
+  if (ring_->should_ring_bell(kind)) peer_->send(wire::Bell{});
 }
 
 }  // namespace peerlane::messaging

@@ -53,9 +53,6 @@ class Sender : public std::enable_shared_from_this<Sender> {
   /// Deals with the sends that have failed or were asked to stop.
   void sweep();
 
-  /// Throws, once, what the receiver has said of a send that was done by then.
-  void raise_late_failure();
-
   // The caller is the control thread, so these leave it the sends that have ended, to drop elsewhere.
   using Ended = std::vector<SharedSend>;
   Ended on(const wire::Credit& credit);
@@ -83,12 +80,17 @@ class Sender : public std::enable_shared_from_this<Sender> {
   std::map<std::int64_t, std::uint64_t> wanted_;
   std::vector<std::uint32_t> free_flags_;
   std::uint64_t flags_lent_ = 0;
-  std::optional<os::Failure> late_failure_;
+
   std::map<cuda::StreamHandle, std::shared_ptr<std::atomic<bool>>> sending_streams_;
 };
 
 struct Send final : Message {
   using Message::Message;
+  Send(const Send&) = delete;
+  Send& operator=(const Send&) = delete;
+  ~Send() {
+    if (const auto failure = status()->failure_so_far()) posting().peer->note_failure(*failure);
+  }
 
   /// What the receiver reads from. It is let go before the send is done.
   std::shared_ptr<const void> source;

@@ -22,6 +22,15 @@ Deadline deadline_after(TimeLimit limit);
 /// Waits for `events` of `poll`, or for an error, and returns whether any came.
 bool wait_for_fd(int fd, short events, Deadline deadline);
 
+/// Between two looks at memory that another core will write.
+inline void pause() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
+
 /// Polls without sleeping, but lets other threads have the core.
 template <class Ready>
 bool spin_until(Deadline deadline, Ready&& ready) {

@@ -40,6 +40,16 @@ bool Peer::confirm(os::Deadline deadline) {
   return confirmed_ >= mark;
 }
 
+void Peer::note_failure(const os::Failure& failure) {
+  const std::lock_guard lock(mutex_);
+  if (!noted_failure_ && failure.kind != os::Failure::Kind::cancelled) noted_failure_ = failure;
+}
+
+std::optional<os::Failure> Peer::take_failure() {
+  const std::lock_guard lock(mutex_);
+  return std::exchange(noted_failure_, std::nullopt);
+}
+
 void Peer::flush() {
   const std::lock_guard lock(mutex_);
   if (awaiting_room_) write_outbox();

@@ -69,6 +69,10 @@ class Peer {
   /// How a transfer fails that finds the peer gone.
   os::Failure lost_because(std::string_view cause) const;
 
+  /// Keeps the first failure of a transfer, other than a cancellation, until `take_failure`.
+  void note_failure(const os::Failure& failure);
+  std::optional<os::Failure> take_failure();
+
   /// The transfers that have been started towards it.
   sync::WeakList<const sync::Outcome> transfers;
   /// It has sent messages, which can be received even after it is lost.
@@ -105,6 +109,7 @@ class Peer {
   os::Reactor& reactor_;
   std::deque<Outgoing> outbox_;
   bool awaiting_room_ = false;
+  std::optional<os::Failure> noted_failure_;
 
   // The control thread's alone.
   wire::FrameReader reader_{wire::max_frame_bytes};

@@ -81,6 +81,9 @@ Run::~Run() {
   }
   if (errand_.last_step) os::run_logged([this] { errand_.last_step(*status()); });
   if (errand_.notice && !status()->has_failed()) send_notices();
+  if (const auto failure = status()->failure_so_far(); failure && (errand_.counts || has_sequel())) {
+    for (const peers::SharedPeer& peer : itinerary().peers) peer->note_failure(*failure);
+  }
   if (errand_.counts) {
     const os::Duration duration = begun_ ? os::Clock::now() - *begun_ : os::Duration::zero();
     traffic_.ledger.record(itinerary(), std::max(duration, os::Duration(1)), status()->has_failed());
