@@ -137,12 +137,20 @@ auto ChannelEnd::await(Arrived&& arrived) {
 }
 
 void ChannelEnd::connect() {
-  reach(await([this] { return talk_.hello(); }));
-  talk_.say_ready(std::nullopt);
-  if (const auto failure = await([this] { return talk_.ready(); }).failure) {
-    if (failure->kind == Kind::cancelled) far_end_closed().raise();
-    wire::from_peer(*failure).raise();
+  const auto hear_ready = [this] {
+    const std::optional<os::Failure> failure = await([this] { return talk_.ready(); }).failure;
+    if (failure) (failure->kind == Kind::cancelled ? far_end_closed() : wire::from_peer(*failure)).raise();
+  };
+  const channels::Hello hello = await([this] { return talk_.hello(); });
+  try {
+    reach(hello);
+  } catch (const Revoked&) {
+    // A far end that fails revokes its tokens, and says why.
+    hear_ready();
+    throw;
   }
+  talk_.say_ready(std::nullopt);
+  hear_ready();
   connected_.settle();
 }
 

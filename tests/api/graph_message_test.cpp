@@ -118,6 +118,20 @@ TEST_P(GraphMessage, ASendQueuedBehindAReplayKeepsItsPlace) {
   }
 }
 
+TEST_P(GraphMessage, ASendWithoutAStreamDoesNotOvertakeOneThatWaitsForItsStream) {
+  StreamedLink link(GetParam(), {eager_bytes, 1});
+  const Peer peer = introduce(link);
+  const View all = link.near.view(first_bytes(eager_bytes));
+  const MessageOptions on_stream{.stream = link.stream.cuda()};
+  const gpu::Graph graph(link.stream, [&] { peer.send(all, on_stream); });
+  gpu::Stall stall(link.stream);
+  peer.send(all.slice(0, 0, 10), on_stream);
+  const Transfer second = peer.send(all.slice(0, 0, 20), {.after = After{}});
+  EXPECT_THROW(second.wait(moment), Timeout);
+  stall.release();
+  for (const std::size_t size : {10, 20}) EXPECT_EQ(receive_at(link.far, eager_bytes).size(), size);
+}
+
 TEST_P(GraphMessage, AReceiveQueuedBehindAReplayKeepsItsPlace) {
   StreamedLink link(GetParam(), {eager_bytes, 1});
   const Peer peer = introduce(link);

@@ -62,12 +62,13 @@ TEST_P(MessageCompletion, FlushWaitsForSendsAndWhatFollowsThem) {
   EXPECT_TRUE(both().matches_models());
 }
 
-TEST_P(MessageCompletion, FlushWaitsForNoReceiveAndThrowsNoTransfersError) {
+TEST_P(MessageCompletion, FlushWaitsForNoReceiveAndReportsAFailedSendOnce) {
   near().recv(slot(0));
   near().send(slot(1, small), {.tag = 1});
   const Posted too_large = near().send(slot(1, large));
   far().recv(slot(1, small));
-  near().peer().flush(patience);
+  EXPECT_TRUE(throws<Error>([&] { near().peer().flush(patience); }, {"does not fit"}));
+  EXPECT_NO_THROW(near().peer().flush(patience));
   EXPECT_TRUE(too_large.done());
   EXPECT_TRUE(fails(too_large));
 }

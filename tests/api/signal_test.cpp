@@ -195,11 +195,11 @@ TEST_P(FarSignal, IsNotRaisedAfterRevoke) {
   post_from(link().far, 1);
   signal.wait(1, patience);
   EXPECT_TRUE(context().revoke(token, patience));
-  link().far.call([](Site& site) {
+  EXPECT_TRUE(link().far.call([](Site& site) -> bool {
     const Signal& revoked = std::any_cast<Signal&>(site.kept);
     revoked.post();
-    revoked.peer()->flush(patience);
-  });
+    return throws<Revoked>([&] { revoked.peer()->flush(patience); }, {"signal"});
+  }));
   EXPECT_EQ(signal.value(), 1U);
   EXPECT_TRUE(link().far.call(
       [](Site& site, const std::string& held) -> bool {

@@ -37,6 +37,35 @@ TEST_F(GpuWaitingStream, DoesNotHoldUpTheFirstCopiesOfAProcess) {
   }));
 }
 
+// A graph's host step must not be what loads the kernels.
+TEST_F(GpuWaitingStream, IsReleasedInAProcessThatHasRegisteredNoGpuMemory) {
+  FarSite fresh(Place::fresh_process, Memory::pageable, {}, small);
+  EXPECT_TRUE(fresh.call([](Site& site) -> bool {
+    const gpu::Stream stream;
+    const Signal signal = site.context.signal();
+    const gpu::Graph graph(stream, [&] { signal.next(stream.cuda()); });
+    graph.launch(stream);
+    const bool waited = stream.stays_busy();
+    signal.post();
+    return waited && stream.finishes();
+  }));
+}
+
+TEST_F(GpuWaitingStream, DoesNotHoldUpABlockingCopyThatIsInterrupted) {
+  static const gpu::Stream* current = nullptr;
+  const gpu::Stream stalled;
+  current = &stalled;
+  Site site(Memory::gpu, {}, small);
+  Bytes host(100, 7);
+  const Tensor from{
+      .data = site.arena.pointer(0), .shape = {100}, .current_stream = [](int) { return current->get(); }};
+  const gpu::Stall stall(stalled);
+  set_interrupt_check([] { throw std::logic_error("interrupted"); });
+  EXPECT_THROW(copy({.data = host.data(), .shape = {100}}, from), std::logic_error);
+  set_interrupt_check(nullptr);
+  EXPECT_EQ(host, Bytes(100, 7));
+}
+
 TEST_F(GpuWaitingStream, DoesNotHoldUpTheFreeingOfRegions) {
   Site site(Memory::gpu, {}, small);
   const View near = site.view(bytes);
