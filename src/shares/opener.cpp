@@ -60,8 +60,8 @@ void Opener::open_granted(const SharedPeer& peer, std::uint64_t share, Then then
 std::optional<Opener::Result> Opener::ask(const SharedPeer& peer, wire::Open open,
                                           const wire::Bits128& expected_proof, os::Deadline deadline) {
   return requests_.await(wire::encode(peer->terms().session, open), deadline, [&](const auto& pending) {
-    const auto settle = [pending](Result result, std::optional<os::Failure> failure) {
-      pending->value = std::move(result);
+    const auto settle = [pending](const Result& result, std::optional<os::Failure> failure) {
+      pending->value = result;
       pending->settle(std::move(failure));
     };
     pose(peer, open, {settle, expected_proof});
@@ -181,8 +181,8 @@ void Opener::on_loss(const peers::Peer& peer) {
   const auto unanswered = questions_.extract(&peer);
   lock.unlock();
   if (!unanswered) return;
-  for (const auto& [request, question] : unanswered.mapped())
-    os::run_logged([&] { question.then(nullptr, peer.loss()); });
+  for (const auto& asked : unanswered.mapped())
+    os::run_logged([&] { asked.second.then(nullptr, peer.loss()); });
 }
 
 }  // namespace peerlane::shares
