@@ -1,6 +1,7 @@
 #include "messaging/delivery.hpp"
 
 #include "os/log.hpp"
+#include "os/ordered_by_peer.hpp"
 #include "peerlane/error.hpp"
 #include "transfer/stepping.hpp"
 
@@ -57,6 +58,7 @@ class Parked {
 }  // namespace
 
 Receive::~Receive() {
+  const os::OrderedByPeer before_the_answer{};
   if (const peers::SharedPeer sender = answer_to.lock())
     sender->send(wire::Taken{serial, status()->summary().lane, status()->failure_so_far()});
 }
