@@ -97,7 +97,7 @@ TEST_P(MessageDeath, FailsWhatWaitsAndLeavesTheSmallMessagesThatCame) {
   begin(mib, {.peer_timeout = 10 * patience});
   std::vector<Posted> waiting = leave_waiting();
   auto flushing = std::async(std::launch::async, [&] { near().peer().flush(patience); });
-  far().send(slot(5, small), {.tag = 3});
+  ASSERT_TRUE(succeeds(far().send(slot(5, small), {.tag = 3})));
   far().send(slot(6, large), {.tag = 3});
   Conversation::catch_up(far(), near());
   far().site().process().kill();

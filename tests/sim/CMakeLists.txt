@@ -26,8 +26,10 @@ add_library(peerlane_sim_cuda SHARED
 target_include_directories(peerlane_sim_cuda PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src)
 target_include_directories(peerlane_sim_cuda SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
 target_link_libraries(peerlane_sim_cuda PRIVATE Threads::Threads)
-# ThreadSanitizer takes glibc's freeing of a dlopened library's thread-local storage for a race.
-target_compile_options(peerlane_sim_cuda PRIVATE -ftls-model=initial-exec)
+if(PEERLANE_SANITIZE STREQUAL "thread")
+  # It takes glibc's freeing of a dlopened library's thread-local storage for a race.
+  target_compile_options(peerlane_sim_cuda PRIVATE -ftls-model=initial-exec)
+endif()
 # Its threads never stop, so dlclose must leave the code in place.
 target_link_options(peerlane_sim_cuda PRIVATE LINKER:-z,nodelete)
 set_target_properties(peerlane_sim_cuda PROPERTIES
