@@ -20,6 +20,8 @@ class Flight {
 
   void queue_on(const cuda::CallerStream& stream, os::Duration patience) {
     constexpr const char* doing = "queueing a transfer on the stream";
+    // Or the watcher might be the one to load the kernels, and block there.
+    copier::GpuStation::of(stream.gpu);
     const cuda::OnGpu on_gpu(stream.gpu);
     try {
       if (const auto& flag = handover_.awaited; flag && !flag->is_up()) {

@@ -253,7 +253,11 @@ testing::AssertionResult Party::restore() {
 }
 
 void Party::hold() {
-  site_.call([](Site& site) { kept(site).hold = std::make_unique<gpu::Stall>(stream_of(site)); });
+  site_.call([](Site& site) {
+    // A process's first call with a stream loads the kernels, which would wait for the stall.
+    site.context.signal().post(1, {.stream = stream_of(site).cuda()}).wait(patience);
+    kept(site).hold = std::make_unique<gpu::Stall>(stream_of(site));
+  });
 }
 
 void Party::release() {
