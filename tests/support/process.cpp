@@ -123,8 +123,9 @@ std::uintptr_t Process::offset_of(Handler handler) {
 }
 
 Message Process::exchange(Message& request) const {
+  { const os::OrderedByPeer before_its_effects{}; }
   std::optional<Message> reply = send_message(socket_, request) ? receive_message(socket_) : std::nullopt;
-  const os::OrderedByPeer ordered{};
+  const os::OrderedByPeer after_its_effects{};
   if (!reply) throw std::runtime_error("the far process died");
   if (!reply->take<bool>()) throw std::runtime_error("in the far process: " + reply->take<std::string>());
   return std::move(*reply);
