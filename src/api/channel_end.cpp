@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "copier/copier.hpp"
+#include "layout/overlap.hpp"
 #include "peerlane/error.hpp"
 
 namespace peerlane::detail {
@@ -33,9 +34,7 @@ View make_counters(const SharedCore& core, Device device) {
 template <class T>
 T* start_of(const View& near) {
   const shares::View& view = Access::of(near).view;
-  layout::Sequence sequence;
-  sequence.append(view.selection(), view.segments().addresses);
-  return reinterpret_cast<T*>(layout::Cursor(sequence, 0).peek().address);
+  return reinterpret_cast<T*>(layout::first_address({&view.selection(), view.segments().addresses, false}));
 }
 
 transfer::Prepared prepare(const SharedCore& core, const View& dst, const View& src) {
@@ -275,13 +274,8 @@ void ChannelEnd::wind_up() {
 }
 
 void ChannelEnd::revoke_own() {
-  for (const std::string& token : tokens_) {
-    try {
-      core_->shelf.revoke(wire::parse_token(token).share, os::Clock::now());
-    } catch (const StillInUse&) {
-      // The far end lets go when it hears the goodbye, and the shelf keeps the memory until then.
-    }
-  }
+  // The far end lets go when it hears the goodbye, and the shelf keeps the memory until then.
+  for (const std::string& token : tokens_) core_->shelf.revoke_soon(wire::parse_token(token).share);
 }
 
 }  // namespace peerlane::detail

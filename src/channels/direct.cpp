@@ -12,17 +12,8 @@ bool HeldMemory::is_possible(const transfer::Itinerary& put) {
          leg.far.sequence.runs() == 1;
 }
 
-HeldMemory::HeldMemory(std::shared_ptr<const transfer::Itinerary> put) : put_(std::move(put)) {
-  const transfer::Leg& leg = put_->legs.front();
-  for (const shares::HeldLease* lease : leg.leases) {
-    if (!leases_.emplace_back(lease->enter())) shares::revoked_share().raise();
-  }
-  for (const auto& mapping : leg.mappings) {
-    if (mappings_.emplace_back(mapping.lock())) continue;
-    leg.peer->throw_if_lost();
-    shares::revoked_share().raise();
-  }
-}
+HeldMemory::HeldMemory(std::shared_ptr<const transfer::Itinerary> put)
+    : put_(std::move(put)), hold_(put_->legs.front()) {}
 
 memory::Address HeldMemory::address() const {
   return layout::Cursor(put_->legs.front().far.sequence, 0).peek().address;

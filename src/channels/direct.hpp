@@ -3,6 +3,7 @@
 // What a direct end needs: far memory that stays where it is, and a way to get kernels out of it.
 
 #include "channels/mailbox.hpp"
+#include "transfer/far_hold.hpp"
 #include "transfer/itinerary.hpp"
 
 namespace peerlane::channels {
@@ -21,8 +22,7 @@ class HeldMemory {
 
  private:
   std::shared_ptr<const transfer::Itinerary> put_;  // First, since it has the leases' table.
-  std::vector<sync::Turnstile::Pass> leases_;
-  std::vector<std::shared_ptr<const shares::Mapping>> mappings_;
+  transfer::FarHold hold_;
 };
 
 /// Lets no more threads into the far memory, and blocks until those inside have left. Throws if the GPU has

@@ -5,6 +5,7 @@
 #include "os/ordered_by_peer.hpp"
 #include "peerlane/error.hpp"
 #include "shares/share.hpp"
+#include "transfer/far_hold.hpp"
 #include "wire/peer_messages.hpp"
 
 namespace peerlane::transfer {
@@ -43,23 +44,14 @@ Run::Run(const Prepared& prepared, Errand errand, Traffic& traffic)
 
 class Run::LegWork final : public sync::Work {
  public:
-  LegWork(std::shared_ptr<Run> run, const Leg& leg) : run_(std::move(run)), leg_(leg) {
-    for (const shares::HeldLease* lease : leg.leases) {
-      if (!leases_.emplace_back(lease->enter())) shares::revoked_share().raise();
-    }
-    for (const auto& mapping : leg.mappings) {
-      if (mappings_.emplace_back(mapping.lock())) continue;
-      leg.peer->throw_if_lost();
-      shares::revoked_share().raise();
-    }
-  }
+  LegWork(std::shared_ptr<Run> run, const Leg& leg) : run_(std::move(run)), leg_(leg), hold_(leg) {}
   LegWork(const LegWork&) = delete;
   LegWork& operator=(const LegWork&) = delete;
 
   /// A mapping outlives its owner, so a copy on it does not show that the owner is still there. This asks
   /// while the leases are held, since an owner that closes waits for those.
   ~LegWork() override {
-    if (leases_.empty()) return;
+    if (leg_.leases.empty()) return;
     const os::OrderedByPeer before_revocation{};
     run_->check_alive(*leg_.peer);
   }
@@ -70,8 +62,7 @@ class Run::LegWork final : public sync::Work {
  private:
   std::shared_ptr<Run> run_;  // First, so that the leases are left before a notice goes out.
   const Leg& leg_;
-  std::vector<sync::Turnstile::Pass> leases_;
-  std::vector<std::shared_ptr<const shares::Mapping>> mappings_;
+  FarHold hold_;
 };
 
 Run::~Run() {
