@@ -113,9 +113,7 @@ void Client::ask(const Chunk& chunk, Connection& connection) {
   const Leg& leg = *chunk.leg;
   wire::ChunkRequest request{leg.facts.direction, leg.serial, chunk.range.from, chunk.range.bytes};
   request.use_sms = leg.near.use_sms;
-  const bool same_engines = std::exchange(connection.last_used_sms, request.use_sms) == request.use_sms;
-  if (std::exchange(connection.last_transfer, 0) != leg.serial || !same_engines)
-    request.targets = leg.targets;
+  if (std::exchange(connection.last_transfer, 0) != leg.serial) request.targets = leg.targets;
   connection.link.send(request);
 }
 

@@ -37,7 +37,6 @@ class Client {
     Link link;
     std::optional<Relay> relay{};
     std::uint64_t last_transfer = 0;
-    bool last_used_sms = true;
   };
 
   /// A lane, and the GPU that holds its relays if it has any.

@@ -61,8 +61,8 @@ void Relay::unpack(const copier::Operand& dst, layout::Range range) const {
 }
 
 copier::Operand Relay::buffer_for(const copier::Operand& other, std::uint64_t bytes) const {
-  const bool is_reached = other.on_gpu() ? other.gpu == gpu_ : other.residence == route::Residence::pinned;
-  if (!is_reached || bytes > size_) throw Error("a chunk does not suit the GPU buffer of its link");
+  if (!other.is_reached_by(gpu_) || bytes > size_)
+    throw Error("a chunk does not suit the GPU buffer of its link");
   copier::Operand buffer{{}, route::Residence::gpu, gpu_, other.use_sms};
   buffer.sequence.append(block_->address(), bytes);
   return buffer;
