@@ -4,14 +4,17 @@
 
 Both send 8 bytes back and forth between two processes, and a run yields the median one-way time.
 `ucx_perftest` listens on every interface, so everything runs in a new network namespace that has only
-loopback. That needs `unshare` and `ip`, and permission to make a user namespace.
+loopback. That needs `unshare`, and permission to make a user namespace.
 """
 
 import argparse
+import fcntl
 import json
 import os
 import shutil
+import socket
 import statistics
+import struct
 import subprocess
 import sys
 import time
@@ -28,6 +31,12 @@ def output_of(command: list[str]) -> str:
     if finished.returncode != 0:
         sys.exit(f"{' '.join(command)} failed:\n{finished.stdout}{finished.stderr}")
     return finished.stdout
+
+
+def raise_loopback() -> None:
+    set_interface_flags, up = 0x8914, 1
+    with socket.socket() as any_socket:
+        fcntl.ioctl(any_socket, set_interface_flags, struct.pack("16sH22x", b"lo", up))
 
 
 def time_peerlane(args: argparse.Namespace) -> float:
@@ -84,7 +93,7 @@ def parse_arguments() -> argparse.Namespace:
     args = parser.parse_args()
     if args.runs < 1 or args.round_trips < 1:
         parser.error("--runs and --round-trips must be at least 1")
-    for program in (args.peerlane, args.ucx_perftest, "unshare", "ip"):
+    for program in (args.peerlane, args.ucx_perftest, "unshare"):
         if not shutil.which(program):
             parser.error(f"there is no program {program}")
     return args
@@ -96,7 +105,7 @@ def main() -> None:
         os.execvp(
             "unshare", ["unshare", "--map-root-user", "--net", sys.executable, *sys.argv, "--in-namespace"]
         )
-    output_of(["ip", "link", "set", "lo", "up"])
+    raise_loopback()
 
     runs: dict[str, list[float]] = {"peerlane": [], "ucx": []}
     for _ in range(args.runs):
