@@ -90,8 +90,6 @@ class GpuStation {
   /// A fault ends all work on the GPU, whichever stream it was on. This gives the last answer, and has
   /// another thread ask again, since any driver call may block while a stream waits.
   std::optional<os::Failure> fault();
-  /// True while that thread has not been answered.
-  bool is_asking_driver() const { return is_asking_; }
 
   /// How long some queue has had work and finished none, as far as calls of this have seen. It makes no
   /// driver call, and is for one thread.
@@ -102,7 +100,9 @@ class GpuStation {
   std::shared_ptr<memory::Block> lend_scratch(std::uint64_t bytes);
 
  private:
-  static constexpr std::size_t queue_count = 8;
+  /// Half of a GPU's hardware queues. Once all are busy, a stream is put behind another, which may be
+  /// waiting.
+  static constexpr std::size_t queue_count = 4;
 
   void ask_for_fault();
 
