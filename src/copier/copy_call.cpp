@@ -25,7 +25,7 @@ struct Geometry {
 };
 
 /// Small blocks with one tile for each warp balance best.
-constexpr Geometry within_gpu{128, 1U << 30};
+constexpr Geometry within_gpu{256, 1U << 30};
 /// Each block reads its order from the host, so there are just enough of them to fill a GPU.
 constexpr Geometry ordered_within_gpu{512, 256};
 /// A few large blocks fill a link, and leave the other SMs to the application.
