@@ -114,7 +114,6 @@ struct AccessDescription {
   X(cuStreamGetCtx, StreamHandle, ContextHandle*)                                                         \
   X(cuStreamGetCaptureInfo_v2, StreamHandle, int*, std::uint64_t*, GraphHandle*, const GraphNodeHandle**, \
     std::size_t*)                                                                                         \
-  X(cuLaunchHostFunc, StreamHandle, HostFunction, void*)                                                  \
   X(cuUserObjectCreate, UserObjectHandle*, void*, HostFunction, unsigned, unsigned)                       \
   X(cuUserObjectRelease, UserObjectHandle, unsigned)                                                      \
   X(cuGraphRetainUserObject, GraphHandle, UserObjectHandle, unsigned, unsigned)                           \

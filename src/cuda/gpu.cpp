@@ -13,6 +13,13 @@ namespace {
 
 std::array<std::atomic<ContextHandle>, max_gpus> retained_contexts;
 
+/// Counts the open `OnGpu` scopes in two cohorts, so that one which stays shows among many which pass.
+struct Callers {
+  std::atomic<unsigned> joining = 0;
+  std::array<std::atomic<int>, 2> cohorts{};
+};
+std::array<Callers, max_gpus> callers;
+
 int visible_gpus() {
   int count = 0;
   check(driver().cuDeviceGetCount(&count), "counting the GPUs");
@@ -84,12 +91,22 @@ OnGpu::OnGpu(int gpu) {
   ContextHandle context = primary_context(gpu);
   check(driver().cuCtxPushCurrent_v2(context), "selecting a GPU");
   driver().cuThreadExchangeStreamCaptureMode(&capture_mode_);
+  cohort_ = &callers[gpu].cohorts[callers[gpu].joining];
+  ++*cohort_;
 }
 
 OnGpu::~OnGpu() {
+  --*cohort_;
   ContextHandle popped = nullptr;
   driver().cuThreadExchangeStreamCaptureMode(&capture_mode_);
   driver().cuCtxPopCurrent_v2(&popped);
+}
+
+bool is_call_overdue(int gpu) {
+  const unsigned older = 1 - callers[gpu].joining;
+  if (callers[gpu].cohorts[older] > 0) return true;
+  callers[gpu].joining = older;
+  return false;
 }
 
 PointerFacts inspect(Address address) {

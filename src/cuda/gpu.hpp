@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <exception>
 #include <optional>
 
@@ -34,7 +35,12 @@ class OnGpu {
 
  private:
   int capture_mode_ = 2;  // Relaxed, until exchanged for the thread's own.
+  std::atomic<int>* cohort_;
 };
+
+/// True if an `OnGpu` scope has been open since before the previous call. It is for one thread, and makes no
+/// driver call.
+bool is_call_overdue(int gpu);
 
 /// For destructors. Does nothing if the driver has shut down, which has released everything anyway.
 template <class Release>

@@ -33,14 +33,14 @@ class GpuBlock final : public Block {
 
   void allocate(std::uint64_t size) {
     check(driver().cuMemAlloc_v2(&address_, size), "allocating GPU memory");
-    undo_.emplace_back([this] { driver().cuMemFree_v2(address_); });
+    undo_between_waits(driver().cuMemFree_v2);
   }
 
   void open(const cuda::IpcHandle& handle) {
     constexpr unsigned lazy_peer_access = 1;
     check(driver().cuIpcOpenMemHandle_v2(&address_, handle, lazy_peer_access),
           "opening the peer's IPC handle");
-    undo_.emplace_back([this] { driver().cuIpcCloseMemHandle(address_); });
+    undo_between_waits(driver().cuIpcCloseMemHandle);
   }
 
   void reserve(std::uint64_t size, const char* doing) {
@@ -63,6 +63,11 @@ class GpuBlock final : public Block {
   }
 
  private:
+  void undo_between_waits(cuda::Result (*release)(Address)) {
+    undo_.emplace_back(
+        [this, release] { reap_between_waits(gpu_, [release, address = address_] { release(address); }); });
+  }
+
   int gpu_;
   Address address_ = 0;
   std::uint64_t mapped_ = 0;

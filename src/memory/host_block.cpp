@@ -13,18 +13,21 @@ namespace {
 
 class HostBlock final : public Block {
  public:
-  explicit HostBlock(std::uint64_t size) : memory_("peerlane", size) { memory_.commit(); }
-  HostBlock(const os::SharedFd& fd, std::uint64_t size) : memory_(fd, size) {}
+  explicit HostBlock(std::uint64_t size) : memory_(std::make_shared<os::SharedMemory>("peerlane", size)) {
+    memory_->commit();
+  }
+  HostBlock(const os::SharedFd& fd, std::uint64_t size)
+      : memory_(std::make_shared<os::SharedMemory>(fd, size)) {}
   HostBlock(const HostBlock&) = delete;
   HostBlock& operator=(const HostBlock&) = delete;
 
   ~HostBlock() override {
     if (pinned_by_)
-      cuda::release_on(*pinned_by_, [&] { cuda::driver().cuMemHostUnregister(memory_.data()); });
+      reap_between_waits(*pinned_by_, [kept = memory_] { cuda::driver().cuMemHostUnregister(kept->data()); });
   }
 
-  Address address() const override { return reinterpret_cast<Address>(memory_.data()); }
-  const os::SharedMemory& memory() const { return memory_; }
+  Address address() const override { return reinterpret_cast<Address>(memory_->data()); }
+  const os::SharedMemory& memory() const { return *memory_; }
 
   void pin(int gpu) override {
     constexpr unsigned portable_and_mapped = 3;
@@ -32,17 +35,17 @@ class HostBlock final : public Block {
     if (std::exchange(tried_pinning_, true)) return;
     const cuda::OnGpu on_gpu(gpu);
     const auto result =
-        cuda::driver().cuMemHostRegister_v2(memory_.data(), memory_.size(), portable_and_mapped);
+        cuda::driver().cuMemHostRegister_v2(memory_->data(), memory_->size(), portable_and_mapped);
     if (result == cuda::success) {
       pinned_by_ = gpu;
     } else {
       os::log(LogLevel::info, "{} bytes of shared memory cannot be pinned ({}), so GPU copies stage them",
-              memory_.size(), cuda::name_of(result));
+              memory_->size(), cuda::name_of(result));
     }
   }
 
  private:
-  os::SharedMemory memory_;
+  std::shared_ptr<os::SharedMemory> memory_;
   std::mutex mutex_;
   bool tried_pinning_ = false;
   std::optional<int> pinned_by_;

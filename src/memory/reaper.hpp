@@ -13,6 +13,19 @@ namespace peerlane::memory {
 
 void reap(const os::Task& release) noexcept;
 
+/// For cuMemFree, cuIpcCloseMemHandle and cuMemHostUnregister. They wait for every stream, and meanwhile
+/// block all launches, which a waiting stream may need. So they are put off until no `StreamWait` is left.
+void reap_between_waits(int gpu, const os::Task& release) noexcept;
+
+/// Lives for as long as the library makes some stream wait.
+class StreamWait {
+ public:
+  StreamWait();
+  StreamWait(const StreamWait&) = delete;
+  StreamWait& operator=(const StreamWait&) = delete;
+  ~StreamWait();
+};
+
 /// Waits briefly for what has been dropped so far to be gone.
 void await_reaper();
 

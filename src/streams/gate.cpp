@@ -10,7 +10,7 @@ namespace peerlane::streams {
 
 Gate::Gate(int gpu, Steps steps)
     : gpu_(gpu), steps_(std::move(steps)), words_(memory::make_pinned<Words>(gpu)) {
-  // Loading the kernels later, in a host step or while a stream waits, would never end.
+  // Loading the kernels later, while a stream waits, would never end.
   copier::GpuStation::of(gpu);
   if (steps_.count > 0) call_.emplace(gpu, steps_.dst, steps_.src, copier::CopyCall::On::caller_stream);
 }
@@ -18,10 +18,9 @@ Gate::Gate(int gpu, Steps steps)
 void Gate::queue_on(const cuda::CallerStream& stream) {
   constexpr const char* doing = "making a stream wait";
   const cuda::OnGpu on_gpu(gpu_);
-  if (stream.capture == nullptr) {
-    keep_until_passed();
-    cuda::check(words_->passed.raise_on(stream.handle, 1), doing);
-  }
+  stream.capture == nullptr ? keep_until_passed() : open(0);
+  cuda::check(words_->passed.raise_on(stream.handle, 1), doing);
+  if (stream.capture != nullptr) cuda::check(words_->opened.raise_on(stream.handle, 0), doing);
   for (std::size_t step = 0; step < wide_open(); ++step) {
     cuda::check(words_->opened.await_on(stream.handle, step + 1), doing);
     if (step < steps_.count) call_->queue(stream.handle, words_->orders[step]);
@@ -32,8 +31,7 @@ void Gate::queue_on(const cuda::CallerStream& stream) {
 Gate::Pass Gate::begin_replay() {
   const std::lock_guard lock(mutex_);
   ++pass_;
-  words_->opened.set(0);
-  words_->passed.set(1);
+  opened_ = 0;
   std::fill_n(words_->orders.begin(), steps_.count, Order{});
   return pass_;
 }
@@ -44,15 +42,20 @@ bool Gate::has_passed(Pass pass, std::size_t steps) const {
 
 bool Gate::order(Pass pass, std::size_t step, const Order& order) {
   const std::lock_guard lock(mutex_);
-  if (pass != pass_ || words_->opened.value() != step) return false;
+  if (pass != pass_ || opened_ != step) return false;
   words_->orders[step] = order;
-  words_->opened.set(step + 1);
+  open_to(step + 1);
   return true;
 }
 
 void Gate::open(Pass pass) {
   const std::lock_guard lock(mutex_);
-  if (pass == pass_) words_->opened.set(wide_open());
+  if (pass == pass_ && opened_ != wide_open()) open_to(wide_open());
+}
+
+void Gate::open_to(std::uint64_t step) {
+  words_->opened.set(step);
+  opened_ = step;
 }
 
 void Gate::keep_until_passed() {

@@ -46,7 +46,10 @@ class Gate : public std::enable_shared_from_this<Gate> {
   /// The gate then stays alive until the stream is past it; but a graph must see to that itself.
   void queue_on(const cuda::CallerStream& stream);
 
-  /// Shuts it again, for a replay that has just reached it. The first pass is 0.
+  /// A replay shuts the gate as it gets there. A host node could tell of that, but once 28 of those are
+  /// queued, the next launch blocks, and with it every other thread's.
+  bool is_replayed() const { return opened_ == wide_open() && words_->opened.value() == 0; }
+  /// Once it `is_replayed`. Outside a graph, the one pass is 0.
   Pass begin_replay();
 
   bool is_reached(Pass pass) const { return has_passed(pass, 0); }
@@ -66,6 +69,7 @@ class Gate : public std::enable_shared_from_this<Gate> {
   };
 
   std::uint64_t wide_open() const { return steps_.count + 1; }
+  void open_to(std::uint64_t step);
   void keep_until_passed();
 
   int gpu_;
@@ -74,6 +78,8 @@ class Gate : public std::enable_shared_from_this<Gate> {
   std::shared_ptr<Words> words_;
   std::mutex mutex_;
   std::atomic<Pass> pass_ = 0;
+  /// As the host has last set it.
+  std::atomic<std::uint64_t> opened_ = 0;
 };
 
 }  // namespace peerlane::streams

@@ -10,9 +10,7 @@ namespace {
 using cuda::check;
 using cuda::driver;
 
-void run(void* task) { os::run_logged(*static_cast<os::Task*>(task)); }
-
-void run_and_delete(void* task) { run(std::unique_ptr<os::Task>(static_cast<os::Task*>(task)).get()); }
+void run_and_delete(void* task) { os::run_logged(*std::unique_ptr<os::Task>(static_cast<os::Task*>(task))); }
 
 }  // namespace
 
@@ -27,13 +25,6 @@ void when_graph_is_gone(const cuda::CallerStream& stream, os::Task task) {
   const cuda::Result retained = driver().cuGraphRetainUserObject(stream.capture, object, 1, 0);
   driver().cuUserObjectRelease(object, 1);
   check(retained, doing);
-}
-
-void at_each_replay(const cuda::CallerStream& stream, os::Task task) {
-  const auto kept = std::make_shared<os::Task>(std::move(task));
-  when_graph_is_gone(stream, [kept] {});
-  const cuda::OnGpu on_gpu(stream.gpu);
-  check(driver().cuLaunchHostFunc(stream.handle, run, kept.get()), "adding a host step to a CUDA graph");
 }
 
 }  // namespace peerlane::streams

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "copier/gpu_queue.hpp"
+#include "cuda/gpu.hpp"
 #include "os/process.hpp"
 
 namespace peerlane::streams {
@@ -97,7 +98,8 @@ class Watched::Warden {
           gpu.waiting_streams.size() < queues_ ? os::Duration() : gpu.none_released_for + round;
       copier::GpuStation& station = copier::GpuStation::of(number);
       gpu.library_stalled_for = station.stalled_for();
-      gpu.driver_blocked_for = station.is_asking_driver() ? gpu.driver_blocked_for + round : os::Duration();
+      gpu.driver_blocked_for =
+          cuda::is_call_overdue(number) ? gpu.driver_blocked_for + round : os::Duration();
       gpu.fault = station.fault();
     }
   }
@@ -110,8 +112,9 @@ class Watched::Warden {
     if (entry.is_under_way && gpu.driver_blocked_for > patience) {
       return timed_out(
           patience,
-          "the CUDA driver is blocked until that stream goes on, as it is by cudaFree or by a kernel's "
-          "first launch. Run each kernel once beforehand, or set CUDA_MODULE_LOADING=EAGER");
+          "the CUDA driver is blocked until that stream goes on, as it is by cudaFree, by a kernel's "
+          "first launch, and by a full stream. Run the work once beforehand and synchronise, or set "
+          "CUDA_MODULE_LOADING=EAGER");
     }
     if (entry.blocks_receive && *entry.blocks_receive) {
       return timed_out(patience,

@@ -8,6 +8,7 @@
 #include <list>
 #include <memory>
 
+#include "memory/reaper.hpp"
 #include "os/failure.hpp"
 #include "os/thread_pool.hpp"
 
@@ -43,6 +44,7 @@ class Watched {
   struct Entry;
   class Warden;
 
+  memory::StreamWait holds_off_frees_;
   Warden& warden_;
   std::list<Entry>::iterator entry_;
 };

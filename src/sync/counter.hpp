@@ -8,7 +8,7 @@
 
 namespace peerlane::sync {
 
-/// A 64-bit number that only grows. In pinned memory a stream can raise it or wait for it, and a thread can
+/// A 64-bit number that grows. In pinned memory a stream can raise it or wait for it, and a thread can
 /// do either without calling the driver.
 class alignas(64) Counter {
  public:

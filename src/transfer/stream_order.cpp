@@ -135,17 +135,23 @@ SharedStatus StreamOrder::defer_to_replays(const cuda::CallerStream& stream, str
                                            const Prepared& held, std::shared_ptr<const Begin> begin) {
   const auto legs = hold_for_graph(held, stream);
   const auto gate = std::make_shared<streams::Gate>(stream.gpu, std::move(steps));
-  const std::weak_ptr<const Begin> kept_begin = begin;
+  await_replay({gate, legs, begin}, Pace::relaxed);
   legs->keep(std::move(begin));
-  // Both outlive every replay, but must be dropped on a thread of ours.
-  streams::at_each_replay(stream, [this, gate, kept_begin, whole = legs->run().weak_from_this()] {
-    SharedRun run = whole.lock();
-    const auto replay = std::make_shared<Status>(run->status());
-    begin_part(std::move(run), replay, pass(gate, gate->begin_replay(), gate.get(), replay),
-               kept_begin.lock());
-  });
   gate->queue_on(stream);
   return legs->run().status();
+}
+
+void StreamOrder::await_replay(const Captured& captured, Pace pace) {
+  const auto proceed = [this, captured] {
+    const std::shared_ptr<QueuedLegs> legs = captured.legs.lock();
+    if (!legs) return;
+    const auto replay = std::make_shared<Status>(legs->run().status());
+    SharedPassage passage = pass(captured.gate, captured.gate->begin_replay(), captured.gate.get(), replay);
+    await_replay(captured, Pace::eager);
+    begin_part(legs->run().shared_from_this(), replay, std::move(passage), captured.begin.lock());
+  };
+  gatekeeper_.watch([captured] { return captured.gate->is_replayed() || captured.legs.expired(); }, proceed,
+                    pace);
 }
 
 void StreamOrder::begin_part(SharedRun whole, SharedStatus part, SharedPassage passage,

@@ -42,6 +42,13 @@ class StreamOrder {
   void retire();
 
  private:
+  /// A gate in a graph. The rest is the graph's to keep, and is dropped where the driver may be called.
+  struct Captured {
+    std::shared_ptr<streams::Gate> gate;
+    std::weak_ptr<QueuedLegs> legs;
+    std::weak_ptr<const Begin> begin;
+  };
+
   streams::SharedPassage pass(std::shared_ptr<streams::Gate> gate, streams::Gate::Pass number,
                               const void* stream, const SharedStatus& status) const;
   void launch(const SharedRun& run, const streams::SharedPassage& passage);
@@ -49,6 +56,7 @@ class StreamOrder {
                    const streams::SharedPassage& passage);
   SharedStatus defer_to_replays(const cuda::CallerStream& stream, streams::Steps steps, const Prepared& held,
                                 std::shared_ptr<const Begin> begin);
+  void await_replay(const Captured& captured, sync::Watcher::Pace pace);
   void begin_part(SharedRun whole, SharedStatus part, streams::SharedPassage passage,
                   std::shared_ptr<const Begin> begin);
   std::shared_ptr<QueuedLegs> hold_for_graph(const Prepared& prepared, const cuda::CallerStream& stream);

@@ -37,7 +37,7 @@ TEST_F(GpuWaitingStream, DoesNotHoldUpTheFirstCopiesOfAProcess) {
   }));
 }
 
-// A graph's host step must not be what loads the kernels.
+// A replay must not be what loads the kernels.
 TEST_F(GpuWaitingStream, IsReleasedInAProcessThatHasRegisteredNoGpuMemory) {
   FarSite fresh(Place::fresh_process, Memory::pageable, {}, small);
   EXPECT_TRUE(fresh.call([](Site& site) -> bool {
@@ -85,7 +85,9 @@ TEST_P(WaitingStream, DoesNotHoldUpMappingUnmappingOrClosing) {
   StreamedLink link(GetParam(), small);
   const View near = link.near.view(bytes);
   const gpu::Stream stalled;
-  const gpu::Stall stall(stalled);
+  Context other;
+  const Signal release = other.signal();
+  const Transfer stall = release.when(1, stalled.cuda());
   for (int round = 0; round < 2; ++round) {
     const std::string token = link.far.share(bytes);
     const View far = link.near.context.open(token, patience);
@@ -95,6 +97,22 @@ TEST_P(WaitingStream, DoesNotHoldUpMappingUnmappingOrClosing) {
   EXPECT_TRUE(same_bytes(link.far.fetch(near.share()), reference_of(bytes).gather(link.far_model)));
   link.near.context.close(patience);
   EXPECT_TRUE(stalled.stays_busy());
+  release.post();
+  EXPECT_TRUE(stalled.finishes());
+}
+
+// The launches fill the stream and block, and each replay needs one of the library's own streams.
+TEST_P(WaitingStream, TakesReplaysThatAreLaunchedFarAhead) {
+  StreamedLink link(GetParam(), small);
+  const View near = link.near.view(bytes);
+  const View far = link.open(bytes);
+  const Signal landed = link.near.context.signal();
+  const CopyOptions options{.stream = link.stream.cuda(), .signal = landed, .use_sms = false};
+  EXPECT_TRUE(succeeds(link.copy(Direction::get, near, far, options)));
+  const gpu::Graph graph(link.stream, [&] { link.copy(Direction::get, near, far, options); });
+  for (int replay = 0; replay < 300; ++replay) graph.launch(link.stream);
+  EXPECT_TRUE(link.stream.finishes());
+  landed.wait(301, patience);
 }
 
 // A copy for each run would fill the stream's queue, and block the caller.
