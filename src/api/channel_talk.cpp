@@ -16,7 +16,7 @@ Tensor tensor_of(const std::shared_ptr<std::string>& bytes) {
 
 /// Losing the peer fails these transfers, which the channel reports itself.
 Transfer unlogged(Transfer transfer) {
-  Access::of(transfer).status->observed = true;
+  Access::of(transfer).status()->observed = true;
   return transfer;
 }
 

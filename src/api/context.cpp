@@ -122,7 +122,7 @@ Region Context::allocate(const Shape& shape, DType dtype, Device device) {
 const std::string& Peer::id() const { return Access::of(*this).peer->name(); }
 
 bool Peer::connected() const {
-  const auto& [core, peer] = Access::of(*this);
+  const auto& [core, peer, shortcut] = Access::of(*this);
   return !peer->is_lost() || core->roster.find(peer->terms().context) != nullptr;
 }
 

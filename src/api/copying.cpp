@@ -88,7 +88,7 @@ Transfer start_as_prepared(const SharedCore& core, const transfer::Prepared& pre
       *core, prepared, detail::order_of(options.after, options.stream, prepared.regions), std::move(errand));
   if (options.signal && Access::of(*options.signal).far)
     detail::track(*Access::of(*options.signal).far->peer, status);
-  return Access::make<Transfer>(detail::TransferHandle{core, status});
+  return Access::make_transfer(core, status);
 }
 
 /// What `peerlane::copy` needs of a context.

@@ -17,25 +17,47 @@ struct ViewHandle {
 struct PeerHandle {
   SharedCore core;
   peers::SharedPeer peer;
+  std::unique_ptr<messaging::PostOffice::Shortcut> shortcut =
+      std::make_unique<messaging::PostOffice::Shortcut>();
 };
 
-struct TransferHandle {
-  TransferHandle(SharedCore context, transfer::SharedStatus started,
+class TransferHandle {
+ public:
+  /// The core may be null if the status is settled.
+  TransferHandle(SharedCore core, transfer::SharedStatus status,
                  std::shared_ptr<messaging::Receiver> of_receive = nullptr)
-      : core(std::move(context)), status(std::move(started)), receiver(std::move(of_receive)) {}
-  TransferHandle(TransferHandle&&) = default;
-  TransferHandle& operator=(TransferHandle&&) = delete;
+      : core_(std::move(core)), status_(std::move(status)), receiver_(std::move(of_receive)) {}
+  TransferHandle(const TransferHandle&) = delete;
+  TransferHandle& operator=(const TransferHandle&) = delete;
   /// A dropped receive still finishes.
   ~TransferHandle() { attend(); }
 
+  /// Stands in for the status, where there is none.
+  messaging::Slip& slip() { return slip_; }
+  const transfer::SharedStatus& status() const { return status_ ? status_ : receiver_->status_of(slip_); }
+
   /// Must precede any look at the status, other than waiting for it.
   void attend() const {
-    if (receiver && !status->is_settled() && !core->is_inherited()) receiver->attend();
+    const bool is_receive = receiver_ && (status_ || slip_.state != messaging::Slip::State::blank);
+    if (is_receive && !is_delivered() && !core_->is_inherited() && !status()->is_settled())
+      receiver_->attend();
   }
 
-  SharedCore core;
-  transfer::SharedStatus status;
-  std::shared_ptr<messaging::Receiver> receiver;
+  bool is_done() const;
+  /// True if it was a slip, whose letter has come within a moment.
+  bool collects() const;
+  /// False if it is still running at the deadline.
+  bool wait(os::Deadline deadline) const;
+  void check_usable() const;
+
+ private:
+  bool is_delivered() const { return slip_.state == messaging::Slip::State::delivered; }
+  bool look_for_letter(int looks) const;
+
+  SharedCore core_;
+  transfer::SharedStatus status_;
+  std::shared_ptr<messaging::Receiver> receiver_;
+  mutable messaging::Slip slip_;
 };
 
 /// One of the two is set.
@@ -66,6 +88,13 @@ struct Access {
   template <class Public, class Handle>
   static Public make(Handle handle) {
     return Public(std::make_shared<Handle>(std::move(handle)));
+  }
+
+  static Transfer make_transfer(std::shared_ptr<TransferHandle> handle) {
+    return Transfer(std::move(handle));
+  }
+  static Transfer make_transfer(SharedCore core, transfer::SharedStatus status) {
+    return make_transfer(std::make_shared<TransferHandle>(std::move(core), std::move(status)));
   }
 
   static Plan make_plan(PlanHandle handle) { return Plan(std::make_unique<PlanHandle>(std::move(handle))); }

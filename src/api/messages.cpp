@@ -25,7 +25,7 @@ SharedView for_one_message(const Peer& peer, const Tensor& tensor) {
 }
 
 messaging::Posting posting_for(const Peer& peer, SharedView view, const MessageOptions& options) {
-  const auto& [core, connection] = Access::of(peer);
+  const auto& [core, connection, shortcut] = Access::of(peer);
   core->check_open();
   if (view->is_far()) throw std::invalid_argument("send and recv take near memory; a far view is for copy");
   view->region()->check_usable();
@@ -42,28 +42,70 @@ void check_buffer(const shares::View& buffer) {
     throw std::invalid_argument("a receive's buffer overlaps itself, so some bytes would be written twice");
 }
 
+/// The view's bytes, if nothing about this call keeps them from going as a letter, or coming as one.
+std::optional<std::span<char>> as_letter(const Peer& peer, const shares::View& view,
+                                         const MessageOptions& options) {
+  Access::of(peer).core->check_open();
+  if (options.stream || (options.after && !options.after->empty()) || view.is_far() || view.is_live())
+    return std::nullopt;
+  const std::optional<std::span<char>> bytes = messaging::in_place(view);
+  return bytes && bytes->size() <= wire::Envelope::max_body_bytes ? bytes : std::nullopt;
+}
+
+std::optional<Transfer> send_at_once(const Peer& peer, const shares::View& view,
+                                     const MessageOptions& options) {
+  const auto& [core, connection, shortcut] = Access::of(peer);
+  const auto letter = as_letter(peer, view, options);
+  const auto lane = letter ? core->post_office.send_at_once(*shortcut, connection, view, *letter, options.tag)
+                           : std::nullopt;
+  if (!lane) return std::nullopt;
+
+  // Nothing tells such sends apart but their lane and size, so a run of them shares one handle.
+  using Kind = std::pair<Lane, std::size_t>;
+  thread_local std::pair<Kind, std::shared_ptr<detail::TransferHandle>> last;
+  if (const Kind kind(*lane, letter->size()); !last.second || last.first != kind)
+    last = {kind, std::make_shared<detail::TransferHandle>(
+                      nullptr, messaging::finished_letter(*lane, letter->size()))};
+  return Access::make_transfer(last.second);
+}
+
+std::optional<Transfer> post_slip(const Peer& peer, SharedView& view, const MessageOptions& options) {
+  const auto& [core, connection, shortcut] = Access::of(peer);
+  const auto buffer = as_letter(peer, *view, options);
+  if (!buffer || !view->writable()) return std::nullopt;
+  const auto* receiver = core->post_office.receiver_of_slips(*shortcut, connection, options.tag);
+  if (receiver == nullptr) return std::nullopt;
+  auto handle = std::make_shared<detail::TransferHandle>(core, nullptr, *receiver);
+  if (!(*receiver)->post(handle->slip(), view, *buffer, options.tag)) return std::nullopt;
+  return Access::make_transfer(std::move(handle));
+}
+
 Transfer send_view(const Peer& peer, SharedView message, const MessageOptions& options) {
   const detail::SharedCore& core = Access::of(peer).core;
   messaging::Posting posting = posting_for(peer, std::move(message), options);
   detail::Order order = detail::order_of(options.after, options.stream, {&posting.view->region(), 1});
-  return Access::make<Transfer>(detail::TransferHandle{
-      core, core->post_office.send(std::move(posting), std::move(order.after), order.stream)});
+  return Access::make_transfer(
+      core, core->post_office.send(std::move(posting), std::move(order.after), order.stream));
 }
 
 Transfer receive_view(const Peer& peer, SharedView buffer, const MessageOptions& options) {
+  if (auto posted = post_slip(peer, buffer, options)) return std::move(*posted);
   const detail::SharedCore& core = Access::of(peer).core;
   messaging::Posting posting = posting_for(peer, std::move(buffer), options);
   check_buffer(*posting.view);
   detail::Order order = detail::order_of(options.after, options.stream, {&posting.view->region(), 1});
   auto [status, receiver] =
       core->post_office.receive(std::move(posting), std::move(order.after), order.stream);
-  return Access::make<Transfer>(detail::TransferHandle{core, std::move(status), std::move(receiver)});
+  return Access::make_transfer(
+      std::make_shared<detail::TransferHandle>(core, std::move(status), std::move(receiver)));
 }
 
 }  // namespace
 
 Transfer detail::send(const Peer& peer, const Tensor& message, const MessageOptions& options) {
-  return send_view(peer, for_one_message(peer, message), options);
+  SharedView view = for_one_message(peer, message);
+  if (auto sent = send_at_once(peer, *view, options)) return std::move(*sent);
+  return send_view(peer, std::move(view), options);
 }
 
 Transfer detail::recv(const Peer& peer, const Tensor& buffer, const MessageOptions& options) {
@@ -71,7 +113,9 @@ Transfer detail::recv(const Peer& peer, const Tensor& buffer, const MessageOptio
 }
 
 Transfer Peer::send(const View& message, const MessageOptions& options) const {
-  return send_view(*this, Access::share(message), with_public_tag(options));
+  if (auto sent = send_at_once(*this, Access::of(message).view, with_public_tag(options)))
+    return std::move(*sent);
+  return send_view(*this, Access::share(message), options);
 }
 
 Transfer Peer::send(const Tensor& message, const MessageOptions& options) const {
@@ -87,16 +131,16 @@ Transfer Peer::recv(const Tensor& buffer, const MessageOptions& options) const {
 }
 
 Transfer Peer::notify(std::string data, const Ordering& ordering) const {
-  const auto& [core, peer] = Access::of(*this);
+  const auto& [core, peer, shortcut] = Access::of(*this);
   core->check_open();
   const auto nothing = transfer::Prepared::without_bytes(core->post_office.live(peer));
-  return Access::make<Transfer>(detail::TransferHandle{
+  return Access::make_transfer(
       core, detail::start(*core, nothing, detail::order_of(ordering.after, ordering.stream),
-                          {.notice = std::move(data), .counts = false})});
+                          {.notice = std::move(data), .counts = false}));
 }
 
 void Peer::flush(TimeLimit timeout) const {
-  const auto& [core, peer] = Access::of(*this);
+  const auto& [core, peer, shortcut] = Access::of(*this);
   const os::Deadline deadline = os::deadline_after(timeout);
   core->check_open();
   core->post_office.flush(peer, deadline);

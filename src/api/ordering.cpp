@@ -23,8 +23,8 @@ void add(sync::Prerequisites& prerequisites, const After& after) {
         throw std::invalid_argument(
             "`after` holds a transfer that is in a CUDA graph; order by the graph's stream instead");
       Access::of(*transfer).attend();
-      Access::of(*transfer).status->followed = true;
-      prerequisites.add_outcome(Access::of(*transfer).status);
+      Access::of(*transfer).status()->followed = true;
+      prerequisites.add_outcome(Access::of(*transfer).status());
     } else {
       prerequisites.add_event(static_cast<cuda::EventHandle>(std::get<CudaEvent>(earlier).handle));
     }

@@ -73,7 +73,7 @@ Opened Context::open(std::string_view token, TimeLimit timeout) {
 }
 
 Opened Peer::open(std::string_view name, TimeLimit timeout) const {
-  const auto& [core, peer] = Access::of(*this);
+  const auto& [core, peer, shortcut] = Access::of(*this);
   const os::Deadline deadline = os::deadline_after(timeout);
   core->check_open();
   if (wire::looks_like_ticket(name))

@@ -41,13 +41,13 @@ Transfer await(const Signal& signal, std::optional<std::uint64_t> value,
 
   // A stream's turns go in its order, which for a graph is known only when it runs.
   if (stream && (stream->capture != nullptr || !value)) {
-    return Access::make<Transfer>(detail::TransferHandle{
-        handle.core, core.streams.defer(stream, {}, transfer::Prepared::without_bytes(), begin)});
+    return Access::make_transfer(handle.core,
+                                 core.streams.defer(stream, {}, transfer::Prepared::without_bytes(), begin));
   }
   const auto status = std::make_shared<transfer::Status>();
   const bool must_stop = stream && handle.near->value() < *value;
   begin(status, must_stop ? core.streams.stop(*stream, {}, status) : nullptr);
-  return Access::make<Transfer>(detail::TransferHandle{handle.core, status});
+  return Access::make_transfer(handle.core, status);
 }
 
 }  // namespace
@@ -85,9 +85,9 @@ Transfer Signal::post(std::uint64_t count, const Ordering& ordering) const {
   const detail::SignalHandle& handle = Access::of(*this);
   transfer::Errand errand{.last_step = detail::posting(*this, count), .counts = false};
   const auto nothing = transfer::Prepared::without_bytes(handle.far ? handle.far->peer : nullptr);
-  return Access::make<Transfer>(detail::TransferHandle{
+  return Access::make_transfer(
       handle.core, detail::start(*handle.core, nothing, detail::order_of(ordering.after, ordering.stream),
-                                 std::move(errand))});
+                                 std::move(errand)));
 }
 
 std::uint64_t Signal::value() const { return owned(*this, "read").near->value(); }

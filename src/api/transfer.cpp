@@ -5,33 +5,60 @@ namespace peerlane {
 
 using detail::Access;
 
+bool detail::TransferHandle::look_for_letter(int looks) const {
+  if (status_ || is_delivered()) return is_delivered();
+  return !core_->is_inherited() && receiver_->look_for(slip_, looks) == messaging::Slip::State::delivered;
+}
+
+bool detail::TransferHandle::is_done() const {
+  if (look_for_letter(1)) return true;
+  if (slip_.state == messaging::Slip::State::posted) return false;
+  attend();
+  return status()->is_settled();
+}
+
+bool detail::TransferHandle::collects() const {
+  constexpr int looks_in_some_microseconds = 256;
+  return look_for_letter(looks_in_some_microseconds);
+}
+
+bool detail::TransferHandle::wait(os::Deadline deadline) const {
+  const transfer::Status& awaited = *status();
+  if (awaited.is_settled()) return true;
+  if (receiver_) receiver_->wait_briefly(awaited, deadline);
+  return core_->engine.wait(awaited, deadline);
+}
+
+void detail::TransferHandle::check_usable() const {
+  if (!status()->is_settled()) core_->check_not_inherited();
+}
+
 void Transfer::wait(TimeLimit timeout) const {
-  const auto& [core, status, receiver] = Access::of(*this);
+  const detail::TransferHandle& handle = Access::of(*this);
   const os::Deadline deadline = os::deadline_after(timeout);
-  if (!status->is_settled()) core->check_not_inherited();
+  if (handle.collects()) return;
+  handle.check_usable();
   if (captured() && !done()) {
     if (const std::exception_ptr failure = error()) std::rethrow_exception(failure);
     throw Unsupported(
         "this transfer is in a CUDA graph; synchronise the graph's stream, and then look at its error");
   }
-  if (receiver && !status->is_settled()) receiver->wait_briefly(*status, deadline);
-  if (!core->engine.wait(*status, deadline)) {
+  if (!handle.wait(deadline)) {
     throw Timeout(
         "the transfer is still running, or waiting for earlier work or its peer; wait again, or cancel it");
   }
-  status->observed = true;
-  if (status->failure()) status->failure()->raise();
+  transfer::Status& status = *handle.status();
+  if (!status.failure()) return;
+  status.observed = true;
+  status.failure()->raise();
 }
 
-bool Transfer::done() const noexcept {
-  if (handle_) handle_->attend();
-  return !handle_ || handle_->status->is_settled();
-}
+bool Transfer::done() const noexcept { return !handle_ || handle_->is_done(); }
 
-bool Transfer::captured() const { return Access::of(*this).status->inspect_replays != nullptr; }
+bool Transfer::captured() const { return Access::of(*this).status()->inspect_replays != nullptr; }
 
 std::exception_ptr Transfer::error() const {
-  transfer::Status& status = *Access::of(*this).status;
+  transfer::Status& status = *Access::of(*this).status();
   handle_->attend();
   if (captured()) status.inspect_replays();
   std::optional<os::Failure> failure;
@@ -48,17 +75,18 @@ std::exception_ptr Transfer::error() const {
 void Transfer::on_done(std::function<void()> then) const {
   if (!then) throw std::invalid_argument("on_done needs a function");
   Access::of(*this).attend();
-  handle_->status->then(std::move(then));
+  handle_->status()->then(std::move(then));
 }
 
 bool Transfer::cancel(TimeLimit timeout) const {
-  const auto& [core, status, receiver] = Access::of(*this);
+  const detail::TransferHandle& handle = Access::of(*this);
   const os::Deadline deadline = os::deadline_after(timeout);
-  if (!status->is_settled()) core->check_not_inherited();
+  const transfer::SharedStatus& status = handle.status();
+  handle.check_usable();
   if (!done()) status->stop({os::Failure::Kind::cancelled, "the transfer was cancelled"});
   if (captured() && !done())
     throw StillInUse("this transfer is in a CUDA graph, which holds its memory until it is destroyed");
-  if (!core->engine.wait(*status, deadline)) {
+  if (!handle.wait(deadline)) {
     throw StillInUse("the transfer has been told to stop, but still touches its memory; repeat this call");
   }
   const bool won = status->failure() && status->failure()->kind == os::Failure::Kind::cancelled;
@@ -66,9 +94,9 @@ bool Transfer::cancel(TimeLimit timeout) const {
   return won;
 }
 
-Lane Transfer::lane() const { return Access::of(*this).status->summary().lane; }
-Route Transfer::route() const { return Access::of(*this).status->summary().route(); }
-std::uint64_t Transfer::nbytes() const { return Access::of(*this).status->summary().bytes; }
+Lane Transfer::lane() const { return Access::of(*this).status()->summary().lane; }
+Route Transfer::route() const { return Access::of(*this).status()->summary().route(); }
+std::uint64_t Transfer::nbytes() const { return Access::of(*this).status()->summary().bytes; }
 
 Plan::Plan(std::unique_ptr<detail::PlanHandle> handle) : handle_(std::move(handle)) {}
 Plan::Plan(Plan&&) noexcept = default;

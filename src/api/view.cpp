@@ -97,7 +97,7 @@ void View::read(std::span<std::byte> into) const {
   const Tensor buffer{.data = into.data(), .shape = shape(), .dtype = dtype(), .device = Device::cpu()};
   const shares::View dst = shares::View::of(buffer);
   const transfer::Pair pair{&dst, &view};
-  detail::complete(core->engine, *Access::of(detail::copy(core, {&pair, 1}, {})).status);
+  detail::complete(core->engine, *Access::of(detail::copy(core, {&pair, 1}, {})).status());
 }
 
 Tensor Region::tensor() const { return Access::of<View>(*this).view.region()->tensor(); }

@@ -77,7 +77,7 @@ std::optional<EnvelopeView> EnvelopeRing::peek(std::uint64_t serial) const {
   const Header& header = shared().at(offset);
   if (header.serial != serial) return std::nullopt;
   const std::size_t bytes = header.body_bytes.load(std::memory_order_relaxed);
-  if (bytes > wire::Envelope::max_body_bytes) wire::throw_malformed();
+
   return EnvelopeView{serial, header.tag, header.kind, {&shared().records[offset + sizeof(Header)], bytes}};
 }
 

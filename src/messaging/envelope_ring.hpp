@@ -39,7 +39,8 @@ class EnvelopeRing : public std::enable_shared_from_this<EnvelopeRing> {
   /// After `write`: true, once, if the receiver must be woken.
   bool should_ring_bell(wire::Envelope::Kind written);
 
-  /// The next envelope, if it has that serial. It stays until `pop`.
+  /// The next envelope, if it has that serial. It stays until `pop`. Check the size of its body, which is the
+  /// sender's word, before you touch that.
   std::optional<EnvelopeView> peek(std::uint64_t serial) const;
   void pop(const EnvelopeView& peeked);
   /// Where the next envelope's serial will appear. Any thread may watch it.

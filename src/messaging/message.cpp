@@ -2,13 +2,14 @@
 
 namespace peerlane::messaging {
 
-std::optional<std::span<char>> Posting::in_place() const {
-  const layout::Layout& layout = view->selection().layout;
-  if (view->device().is_cuda()) return std::nullopt;
-  if (bytes() == 0) return std::span<char>();
+std::optional<std::span<char>> in_place(const shares::View& view) {
+  const layout::Layout& layout = view.selection().layout;
+  if (view.device().is_cuda()) return std::nullopt;
+  const std::size_t bytes = view.selection().nbytes();
+  if (bytes == 0) return std::span<char>();
   if (layout.pieces || !layout.outer_dims().empty()) return std::nullopt;
-  return std::span(reinterpret_cast<char*>(layout::address_of(view->segments().addresses, layout.origin)),
-                   bytes());
+  return std::span(reinterpret_cast<char*>(layout::address_of(view.segments().addresses, layout.origin)),
+                   bytes);
 }
 
 Lane letter_lane(const peers::Terms& terms) {
@@ -18,11 +19,21 @@ Lane letter_lane(const peers::Terms& terms) {
   return lanes.has(Lane::shm) ? Lane::shm : lanes.has(Lane::tcp) ? Lane::tcp : Lane::cuda_ipc;
 }
 
-transfer::Status::Summary letter_summary(const peers::Terms& terms, std::uint64_t bytes) {
-  const Lane lane = letter_lane(terms);
+transfer::Status::Summary letter_summary(Lane lane, std::uint64_t bytes) {
   return {nullptr, bytes, lane,
           lane == Lane::tcp ? "a small message, on the control connection"
                             : "a small message, through a shared ring"};
+}
+
+transfer::Status::Summary letter_summary(const peers::Terms& terms, std::uint64_t bytes) {
+  return letter_summary(letter_lane(terms), bytes);
+}
+
+transfer::SharedStatus finished_letter(Lane lane, std::uint64_t bytes) {
+  auto status = std::make_shared<transfer::Status>();
+  status->describe(letter_summary(lane, bytes));
+  status->finish();
+  return status;
 }
 
 shares::View view_of(const std::shared_ptr<std::string>& bytes) {
@@ -31,11 +42,11 @@ shares::View view_of(const std::shared_ptr<std::string>& bytes) {
   return shares::View::of(tensor);
 }
 
-Message::Message(Posting asked, transfer::SharedStatus status, transfer::Traffic& traffic)
-    : in_flight_(traffic.enter()),
+Message::Message(Passes passes, Posting&& asked, transfer::SharedStatus status, transfer::Traffic& traffic)
+    : in_flight_(std::move(passes.in_flight)),
       traffic_(traffic),
       posting_(std::move(asked)),
-      use_(posting_.view->region()->use()),
+      use_(std::move(passes.use)),
       status_(std::move(status)) {}
 
 Message::~Message() {

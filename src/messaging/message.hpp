@@ -26,15 +26,29 @@ struct Posting {
   std::shared_ptr<const std::atomic<bool>> has_receive_behind{};
 
   std::uint64_t bytes() const { return view->selection().nbytes(); }
-  /// The view's bytes, if they are one run of host memory.
-  std::optional<std::span<char>> in_place() const;
+};
+
+/// A near view's bytes, if they are one run of host memory.
+std::optional<std::span<char>> in_place(const shares::View& view);
+
+/// What keeps a context, and a message's memory, from being closed under it.
+struct Passes {
+  sync::Turnstile::Pass in_flight;
+  sync::Turnstile::Pass use;
+
+  /// Throws if either is closed already.
+  static Passes take(transfer::Traffic& traffic, const shares::View& view) {
+    return {traffic.enter(), view.region()->use()};
+  }
 };
 
 /// The lane by which envelopes reach a peer, and so small messages.
 Lane letter_lane(const peers::Terms& terms);
 
 /// How a small message went.
+transfer::Status::Summary letter_summary(Lane lane, std::uint64_t bytes);
 transfer::Status::Summary letter_summary(const peers::Terms& terms, std::uint64_t bytes);
+transfer::SharedStatus finished_letter(Lane lane, std::uint64_t bytes);
 
 /// A view of bytes in host memory, which it keeps alive.
 shares::View view_of(const std::shared_ptr<std::string>& bytes);
@@ -43,7 +57,9 @@ shares::View view_of(const std::shared_ptr<std::string>& bytes);
 /// go under a lock.
 class Message {
  public:
-  Message(Posting asked, transfer::SharedStatus status, transfer::Traffic& traffic);
+  Message(Posting asked, transfer::SharedStatus status, transfer::Traffic& traffic)
+      : Message(Passes::take(traffic, *asked.view), std::move(asked), std::move(status), traffic) {}
+  Message(Passes passes, Posting&& asked, transfer::SharedStatus status, transfer::Traffic& traffic);
   Message(const Message&) = delete;
   Message& operator=(const Message&) = delete;
 

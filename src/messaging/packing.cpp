@@ -85,22 +85,6 @@ class Packer {
 
 }  // namespace
 
-transfer::SharedStatus send_at_once(const Services& services, Sender& sender, const Posting& posting) {
-  const std::optional<std::span<char>> letter = posting.in_place();
-  if (!letter || letter->size() > wire::Envelope::max_body_bytes) return nullptr;
-  transfer::Traffic& traffic = services.engine.traffic();
-  const sync::Turnstile::Pass in_flight = traffic.enter();
-  const sync::Turnstile::Pass use = posting.view->region()->use();
-  if (!sender.send_at_once(posting.tag, {letter->data(), letter->size()})) return nullptr;
-
-  const transfer::Status::Summary summary = letter_summary(posting.peer->terms(), letter->size());
-  traffic.ledger.record(*posting.peer, summary.lane, summary.bytes, false);
-  auto status = std::make_shared<transfer::Status>();
-  status->describe(summary);
-  status->finish();
-  return status;
-}
-
 bool suits_outbox(const Posting& posting, int gpu) {
   return posting.view->device() == Device::cuda(gpu) && posting.bytes() > 0 &&
          posting.bytes() <= Outbox::most_bytes;

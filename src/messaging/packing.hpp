@@ -6,9 +6,6 @@
 
 namespace peerlane::messaging {
 
-/// Done already; or null, if the message is not small and in place, or would have to wait.
-transfer::SharedStatus send_at_once(const Services& services, Sender& sender, const Posting& posting);
-
 bool suits_outbox(const Posting& posting, int gpu);
 
 /// For a send whose stream has reached its gate. Blocks briefly, since earlier messages may be just leaving.

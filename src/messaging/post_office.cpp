@@ -40,13 +40,25 @@ PostOffice::PostOffice(peers::Roster& roster, const Services& services)
   roster.on_loss([this](const SharedPeer& peer) { on_loss(peer); });
 }
 
+std::optional<Lane> PostOffice::send_at_once(Shortcut& shortcut, const SharedPeer& peer,
+                                             const shares::View& view, std::span<char> letter,
+                                             std::int64_t tag) {
+  Sender& sender = *shortcut.sender.get([&] { return sender_for(peer); });
+  if (latecomers_.any_for({peer->terms().context, Direction::out, tag})) return std::nullopt;
+  const sync::Turnstile::Pass use = view.region()->use();
+  return sender.send_at_once(tag, {letter.data(), letter.size()});
+}
+
+const std::shared_ptr<Receiver>* PostOffice::receiver_of_slips(Shortcut& shortcut, const SharedPeer& peer,
+                                                               std::int64_t tag) {
+  if (peer->is_lost() || latecomers_.any_for({peer->terms().context, Direction::in, tag})) return nullptr;
+  return &shortcut.receiver.get([&] { return receiver_for(peer); });
+}
+
 SharedStatus PostOffice::send(Posting posting, sync::Prerequisites after, const Stream& stream) {
   const std::shared_ptr<Sender> sender = sender_for(posting.peer);
   posting.peer = sender->peer();
   bool is_late = comes_late(Direction::out, posting, stream);
-  if (!is_late && !stream && after.are_settled() && !after.failure()) {
-    if (SharedStatus done = send_at_once(services_, *sender, posting)) return done;
-  }
   std::optional<Outbox::Slot> slot;
   if (stream) {
     after.hand_to(*stream);
@@ -192,7 +204,7 @@ std::shared_ptr<Sender> PostOffice::sender_for(const SharedPeer& peer) {
   const std::lock_guard lock(mutex_);
   const auto found = senders_.find(peer->terms().context);
   if (found != senders_.end()) return found->second;
-  auto sender = std::make_shared<Sender>(live(peer), services_.shelf);
+  auto sender = std::make_shared<Sender>(live(peer), services_);
   if (!sender->peer()->is_lost()) senders_.emplace(peer->terms().context, sender);
   return sender;
 }

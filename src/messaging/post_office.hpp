@@ -5,6 +5,7 @@
 #include "messaging/latecomers.hpp"
 #include "messaging/receiver.hpp"
 #include "messaging/sender.hpp"
+#include "sync/once.hpp"
 
 namespace peerlane::messaging {
 
@@ -17,7 +18,20 @@ class PostOffice {
     std::shared_ptr<Receiver> receiver;
   };
 
+  /// For a peer's handle, to spare its small messages the look-ups.
+  struct Shortcut {
+    sync::Once<std::shared_ptr<Sender>> sender;
+    sync::Once<std::shared_ptr<Receiver>> receiver;
+  };
+
   PostOffice(peers::Roster& roster, const Services& services);
+
+  /// The lane by which it has gone; or nothing, if it would have to wait. The letter is the view's bytes.
+  std::optional<Lane> send_at_once(Shortcut& shortcut, const peers::SharedPeer& peer,
+                                   const shares::View& view, std::span<char> letter, std::int64_t tag);
+  /// Where to post a slip, unless it must not overtake an earlier receive.
+  const std::shared_ptr<Receiver>* receiver_of_slips(Shortcut& shortcut, const peers::SharedPeer& peer,
+                                                     std::int64_t tag);
 
   transfer::SharedStatus send(Posting posting, sync::Prerequisites after,
                               const std::optional<cuda::CallerStream>& stream);

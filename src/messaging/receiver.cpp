@@ -24,7 +24,7 @@ std::optional<T> take_first(std::multimap<std::int64_t, T>& queue, std::int64_t 
 /// The quick way, which needs no transfer of its own.
 bool copy_in_place(Receive& receive, const EnvelopeView& envelope) {
   if (!receive.is_ready || envelope.kind != Kind::letter) return false;
-  const std::optional<std::span<char>> buffer = receive.posting().in_place();
+  const std::optional<std::span<char>> buffer = in_place(*receive.posting().view);
   if (!buffer || buffer->size() < envelope.body.size()) return false;
   envelope.body.copy(buffer->data(), envelope.body.size());
   receive.status()->describe(letter_summary(receive.posting().peer->terms(), envelope.body.size()));
@@ -39,6 +39,7 @@ class Receiver::Turn {
   enum class By { caller, control_thread };
 
   Turn(Receiver& receiver, By by) : receiver_(receiver), by_(by), lock_(receiver.mutex_) {
+    if (receiver_.slip_ != nullptr) receiver_.promote_slip();
     receiver_.drain_ring(*this);
   }
   Turn(const Turn&) = delete;
@@ -85,10 +86,14 @@ bool Receiver::receive_if_there(const SharedReceive& receive, const cuda::Caller
   return arrival.has_value();
 }
 
-void Receiver::post(SharedReceive receive) {
-  receive->status()->on_stop([weak = weak_from_this()] {
+void Receiver::sweep_on_stop(transfer::Status& status) {
+  status.on_stop([weak = weak_from_this()] {
     if (const auto self = weak.lock()) self->sweep();
   });
+}
+
+void Receiver::post(SharedReceive receive) {
+  sweep_on_stop(*receive->status());
   Turn turn(*this, Turn::By::caller);
   const Posting& posting = receive->posting();
   if (receive->fail_if_stopped()) return turn.drop(std::move(receive));
@@ -101,7 +106,7 @@ void Receiver::post(SharedReceive receive) {
     return turn.drop(std::move(receive));
   }
   if (inbound_.is_stalled) inbound_.peer->send(wire::Wanted{posting.tag});
-  if (!receive->is_ready || posting.bytes() > wire::Envelope::max_body_bytes || !posting.in_place())
+  if (!receive->is_ready || posting.bytes() > wire::Envelope::max_body_bytes || !in_place(*posting.view))
     is_attentive_ = true;
   posted_.emplace(posting.tag, std::move(receive));
 }
@@ -172,6 +177,7 @@ void Receiver::on(const peers::SharedPeer& from, const wire::EnvelopeRing& ring)
   const Turn turn(*this, Turn::By::control_thread);
   hear(from);
   if (inbound_.ring) wire::throw_malformed();
+  inbound_.letters = &traffic_.ledger.letters_for(*from, letter_lane(from->terms()));
   inbound_.ring = std::move(mapped);
 }
 
@@ -234,6 +240,7 @@ void Receiver::drain_ring(Turn& turn) {
   if (!inbound_.ring) return;
   try {
     while (const std::optional<EnvelopeView> envelope = inbound_.ring->peek(inbound_.next_serial)) {
+      if (envelope->body.size() > wire::Envelope::max_body_bytes) wire::throw_malformed();
       arrive(*envelope, turn);
       inbound_.ring->pop(*envelope);
     }

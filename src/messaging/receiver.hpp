@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "messaging/delivery.hpp"
+#include "messaging/slip.hpp"
 
 namespace peerlane::messaging {
 
@@ -11,7 +12,9 @@ namespace peerlane::messaging {
 class Receiver : public std::enable_shared_from_this<Receiver> {
  public:
   explicit Receiver(const Services& services)
-      : threads_(services.threads), courier_(std::make_shared<Courier>(services)) {}
+      : threads_(services.threads),
+        traffic_(services.engine.traffic()),
+        courier_(std::make_shared<Courier>(services)) {}
 
   /// Delivers the tag's next message, if that is there. The receive has no passage yet.
   bool receive_if_there(const SharedReceive& receive, const cuda::CallerStream& stream);
@@ -25,6 +28,13 @@ class Receiver : public std::enable_shared_from_this<Receiver> {
 
   /// Polls the ring for a moment, which is far quicker than being woken.
   void wait_briefly(const transfer::Status& status, os::Deadline deadline);
+
+  /// Takes the view; or is false, if this has to be a `Receive`. A slip must stay where it is while it is
+  /// posted.
+  bool post(Slip& slip, std::shared_ptr<const shares::View>& view, std::span<char> buffer, std::int64_t tag);
+  Slip::State look_for(Slip& slip, int looks);
+  /// Promotes it, if it is still posted.
+  const transfer::SharedStatus& status_of(Slip& slip);
 
   bool has_unreceived() const;
 
@@ -43,6 +53,7 @@ class Receiver : public std::enable_shared_from_this<Receiver> {
   struct Inbound {
     peers::SharedPeer peer;
     std::shared_ptr<EnvelopeRing> ring{};
+    transfer::Ledger::Letters* letters = nullptr;
     std::uint64_t next_serial = 1;
     std::int64_t credit_owed = 0;
     bool is_stalled = false;
@@ -50,6 +61,9 @@ class Receiver : public std::enable_shared_from_this<Receiver> {
     std::map<std::uint64_t, std::weak_ptr<transfer::Status>> fetching{};
   };
 
+  Slip::State collect(Slip& slip);
+  void promote_slip();
+  void sweep_on_stop(transfer::Status& status);
   void set_wake(Turn& turn, bool was_woken);
   void hear(const peers::SharedPeer& from);
   void drain_ring(Turn& turn);
@@ -60,10 +74,13 @@ class Receiver : public std::enable_shared_from_this<Receiver> {
   void repay(std::size_t body_bytes);
 
   os::ThreadPool& threads_;
+  transfer::Traffic& traffic_;
   std::shared_ptr<Courier> courier_;
 
   mutable std::mutex mutex_;
   Inbound inbound_;
+  /// Only while nothing else is posted.
+  Slip* slip_ = nullptr;
   std::multimap<std::int64_t, SharedReceive> posted_;
   std::multimap<std::int64_t, Arrival> unreceived_;
   std::atomic<int> pollers_ = 0;

@@ -10,8 +10,10 @@ namespace peerlane::messaging {
 
 using Kind = wire::Envelope::Kind;
 
-Sender::Sender(peers::SharedPeer peer, shares::Shelf& shelf)
-    : peer_(std::move(peer)), outbox_(shelf, peer_->terms().session) {
+Sender::Sender(peers::SharedPeer peer, const Services& services)
+    : peer_(std::move(peer)),
+      outbox_(services.shelf, peer_->terms().session),
+      letters_(services.engine.traffic().ledger.letters_for(*peer_, letter_lane(peer_->terms()))) {
   if (letter_lane(peer_->terms()) == Lane::tcp) return;
   try {
     ring_ = std::make_shared<EnvelopeRing>();
@@ -52,11 +54,12 @@ void Sender::note_receive_on(cuda::StreamHandle stream) {
   if (const auto node = sending_streams_.extract(stream)) *node.mapped() = true;
 }
 
-bool Sender::send_at_once(std::int64_t tag, std::string_view letter) {
+std::optional<Lane> Sender::send_at_once(std::int64_t tag, std::string_view letter) {
   const std::lock_guard lock(mutex_);
-  if (credit_ <= 0 || queued_.contains(tag) || peer_->is_lost()) return false;
+  if (credit_ <= 0 || queued_.contains(tag) || peer_->is_lost()) return std::nullopt;
   emit(tag, Kind::letter, letter);
-  return true;
+  letters_.add(letter.size());
+  return letters_.lane;
 }
 
 void Sender::enlist(const SharedSend& send) {

@@ -32,7 +32,7 @@ class Sender : public std::enable_shared_from_this<Sender> {
     sync::Flag flag;
   };
 
-  Sender(peers::SharedPeer peer, shares::Shelf& shelf);
+  Sender(peers::SharedPeer peer, const Services& services);
 
   const peers::SharedPeer& peer() const { return peer_; }
   Outbox& outbox() { return outbox_; }
@@ -43,8 +43,8 @@ class Sender : public std::enable_shared_from_this<Sender> {
   std::shared_ptr<const std::atomic<bool>> note_send_on(cuda::StreamHandle stream);
   void note_receive_on(cuda::StreamHandle stream);
 
-  /// False if it would have to wait.
-  bool send_at_once(std::int64_t tag, std::string_view letter);
+  /// The lane by which it has gone; or nothing, if it would have to wait.
+  std::optional<Lane> send_at_once(std::int64_t tag, std::string_view letter);
 
   /// Gives a send its place. It goes once it has been filled; if it fails first, call `sweep`.
   void enlist(const SharedSend& send);
@@ -69,6 +69,7 @@ class Sender : public std::enable_shared_from_this<Sender> {
   peers::SharedPeer peer_;
   Outbox outbox_;
   std::shared_ptr<EnvelopeRing> ring_;
+  transfer::Ledger::Letters& letters_;
 
   std::mutex mutex_;
   Queue queued_;

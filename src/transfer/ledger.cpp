@@ -4,6 +4,11 @@
 
 namespace peerlane::transfer {
 
+Ledger::Letters& Ledger::letters_for(const peers::Peer& peer, Lane lane) {
+  const std::lock_guard lock(mutex_);
+  return letters_.emplace_back(peer.name(), lane);
+}
+
 void Ledger::record(const Itinerary& itinerary, Seconds duration, bool failed) {
   // Books the legs that belong to an account as one transfer.
   const auto book = [&](Account& account, auto&& belongs) {
@@ -54,6 +59,15 @@ Stats Ledger::stats() const {
   Stats stats{total_.tally, {}, {}};
   for (const auto& [lane, account] : by_lane_) stats.by_lane[lane] = account.tally;
   for (const auto& [peer, account] : by_peer_) stats.by_peer[peer] = account.tally;
+  for (const Letters& letters : letters_) {
+    const std::uint64_t count = letters.count;
+    const std::uint64_t bytes = letters.bytes;
+    if (count == 0) continue;
+    for (Tally* tally : {&stats.total, &stats.by_lane[letters.lane], &stats.by_peer[letters.peer]}) {
+      tally->transfers += count;
+      tally->bytes += bytes;
+    }
+  }
   return stats;
 }
 

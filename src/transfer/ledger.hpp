@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+#include <list>
 #include <map>
 #include <mutex>
 #include <set>
@@ -12,6 +14,21 @@ namespace peerlane::transfer {
 /// Keeps a context's statistics, and sees that no fallback goes unmentioned.
 class Ledger {
  public:
+  /// Counts the small messages of one sender or receiver, under that one's lock rather than the ledger's.
+  struct Letters {
+    std::string peer;
+    Lane lane;
+    std::atomic<std::uint64_t> count = 0;
+    std::atomic<std::uint64_t> bytes = 0;
+
+    void add(std::uint64_t size) {
+      constexpr auto relaxed = std::memory_order_relaxed;
+      count.store(count.load(relaxed) + 1, relaxed);
+      bytes.store(bytes.load(relaxed) + size, relaxed);
+    }
+  };
+
+  Letters& letters_for(const peers::Peer& peer, Lane lane);
   void record(const Itinerary& itinerary, Seconds duration, bool failed);
   /// A message that has no itinerary on this side. It takes no part in the bandwidth.
   void record(const peers::Peer& peer, Lane lane, std::uint64_t bytes, bool failed);
@@ -32,6 +49,7 @@ class Ledger {
   Account total_;
   std::map<Lane, Account> by_lane_;
   std::map<std::string, Account> by_peer_;
+  std::list<Letters> letters_;
   std::set<std::string> mentioned_;
 };
 
