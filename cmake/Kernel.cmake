@@ -29,6 +29,7 @@ add_custom_command(
   COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -fatbin -std=c++17 -O3 ${gencode}
           -I${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/src/copier/kernel.cu -o ${PEERLANE_FATBIN}
   DEPENDS ${PROJECT_SOURCE_DIR}/src/copier/kernel.cu ${PROJECT_SOURCE_DIR}/src/copier/kernel_body.hpp
+          ${PROJECT_SOURCE_DIR}/src/copier/shuttle_body.hpp
   COMMENT "Compiling the GPU kernel"
   VERBATIM)
 add_custom_target(peerlane_kernel DEPENDS ${PEERLANE_FATBIN})

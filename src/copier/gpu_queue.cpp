@@ -1,12 +1,15 @@
 #include "copier/gpu_queue.hpp"
 
 #include <bit>
+#include <numeric>
 
+#include "copier/shuttle_body.hpp"
 #include "cuda/gpu.hpp"
 #include "cuda/image.hpp"
 #include "memory/gpu_block.hpp"
 #include "os/process.hpp"
 #include "peerlane/error.hpp"
+#include "sync/once.hpp"
 
 namespace peerlane::copier {
 namespace {
@@ -45,16 +48,13 @@ void Ticket::wait() {
 }
 
 GpuStation& GpuStation::of(int gpu) {
-  struct Slot {
-    std::mutex mutex;
-    std::optional<GpuStation> station;
-  };
-  Slot& slot = os::per_process<std::array<Slot, cuda::max_gpus>>().at(gpu);
-  const std::lock_guard lock(slot.mutex);
-  return slot.station ? *slot.station : slot.station.emplace(gpu);
+  using Slot = sync::Once<std::unique_ptr<GpuStation>>;
+  return *os::per_process<std::array<Slot, cuda::max_gpus>>().at(gpu).get(
+      [gpu] { return std::make_unique<GpuStation>(gpu); });
 }
 
-GpuStation::GpuStation(int gpu) : gpu_(gpu) {
+GpuStation::GpuStation(int gpu) : gpu_(gpu), free_tallies_(kernel::shuttle_tallies) {
+  std::iota(free_tallies_.begin(), free_tallies_.end(), 0);
   const cuda::OnGpu on_gpu(gpu);
   cuda::ModuleHandle module = nullptr;
   check(driver().cuModuleLoadData(&module, cuda::kernel_image()), "loading peerlane's kernels");
@@ -72,6 +72,7 @@ GpuStation::GpuStation(int gpu) : gpu_(gpu) {
 #define PEERLANE_LOAD(words) flexible_kernels_.push_back({words, load("peerlane_flexible_" #words)});
   PEERLANE_FLEXIBLE_SIZES(PEERLANE_LOAD)
 #undef PEERLANE_LOAD
+  shuttle_kernel_ = load("peerlane_shuttle");
 
   std::byte* counters = cuda::allocate_pinned_forever(queue_count * sizeof(sync::Counter));
   for (GpuQueue& queue : queues_) {
@@ -120,6 +121,19 @@ GpuStation::Lent GpuStation::lend_queue() {
   GpuQueue& queue = *std::ranges::min_element(queues_, {}, [](const GpuQueue& q) { return q.users.load(); });
   ++queue.users;
   return Lent(&queue);
+}
+
+GpuStation::Tally GpuStation::lend_tally() {
+  const std::lock_guard lock(mutex_);
+  if (free_tallies_.empty()) return {nullptr, {}};
+  const unsigned index = free_tallies_.back();
+  free_tallies_.pop_back();
+  return {this, {index}};
+}
+
+void GpuStation::ReturnTally::operator()(GpuStation* station) const {
+  const std::lock_guard lock(station->mutex_);
+  station->free_tallies_.push_back(index);
 }
 
 std::shared_ptr<memory::Block> GpuStation::lend_scratch(std::uint64_t bytes) {

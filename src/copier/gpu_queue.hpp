@@ -67,8 +67,14 @@ class GpuStation {
     void operator()(GpuQueue* queue) const { --queue->users; }
   };
 
+  struct ReturnTally {
+    unsigned index;
+    void operator()(GpuStation* station) const;
+  };
+
  public:
   using Lent = std::unique_ptr<GpuQueue, Release>;
+  using Tally = std::unique_ptr<GpuStation, ReturnTally>;
 
   struct Kernel {
     std::size_t words;
@@ -86,6 +92,10 @@ class GpuStation {
 
   /// Smallest first.
   std::span<const Kernel> kernels(bool flexible) const { return flexible ? flexible_kernels_ : kernels_; }
+
+  cuda::FunctionHandle shuttle_kernel() const { return shuttle_kernel_; }
+  /// One of that kernel's counters. Null if none is free.
+  Tally lend_tally();
 
   /// A fault ends all work on the GPU, whichever stream it was on. This gives the last answer, and has
   /// another thread ask again, since any driver call may block while a stream waits.
@@ -109,6 +119,7 @@ class GpuStation {
   int gpu_;
   std::vector<Kernel> kernels_;
   std::vector<Kernel> flexible_kernels_;
+  cuda::FunctionHandle shuttle_kernel_ = nullptr;
   std::array<GpuQueue, queue_count> queues_;
   /// For each queue, the number that it was last seen to work towards, and since when.
   std::array<std::pair<std::uint64_t, os::Deadline>, queue_count> progress_{};
@@ -116,6 +127,7 @@ class GpuStation {
   sync::Outcome fault_;
   os::ThreadPool asker_{"peerlane-fault", 1};
   std::mutex mutex_;
+  std::vector<unsigned> free_tallies_;
   std::array<std::vector<std::shared_ptr<memory::Block>>, 64>
       spare_scratch_;  ///< By the logarithm of the size.
 };

@@ -1,6 +1,7 @@
 // The entry points of the GPU copy. They are compiled to a fat binary, which the library embeds.
 
 #include "copier/kernel_body.hpp"
+#include "copier/shuttle_body.hpp"
 
 namespace peerlane::copier::kernel {
 namespace {
@@ -71,6 +72,9 @@ __device__ __forceinline__ Job read_order(const Job& job, Word address) {
   return as_ordered(job, {order[0], order[1], order[2]});
 }
 
+/// Each is back at zero when its launch ends.
+__device__ unsigned tallies[shuttle_tallies];
+
 }  // namespace
 
 #define PEERLANE_ENTRY_POINT(size)                                        \
@@ -86,5 +90,18 @@ PEERLANE_KERNEL_SIZES(PEERLANE_ENTRY_POINT)
     run<true>(read_order(call.launch.job, call.order), call.launch.words, call.bad_index); \
   }
 PEERLANE_FLEXIBLE_SIZES(PEERLANE_FLEXIBLE_ENTRY_POINT)
+
+extern "C" __global__ void __launch_bounds__(shuttle_threads) peerlane_shuttle(const ShuttleJob job) {
+  DeviceWarp warp;
+  shuttle_bytes(warp, job, blockIdx.x, threadIdx.x);
+  __syncthreads();
+  if (threadIdx.x != 0) return;
+  __threadfence();
+  if (atomicInc(&tallies[job.tally], gridDim.x - 1) != gridDim.x - 1) return;
+  __threadfence_system();
+  for (const Word word : job.raised) {
+    if (word != 0) *reinterpret_cast<volatile Word*>(word) = job.value;
+  }
+}
 
 }  // namespace peerlane::copier::kernel

@@ -1,5 +1,6 @@
 #include "messaging/delivery.hpp"
 
+#include "messaging/shuttling.hpp"
 #include "os/log.hpp"
 #include "os/ordered_by_peer.hpp"
 #include "peerlane/error.hpp"
@@ -97,15 +98,19 @@ void Courier::deliver_or_throw(const SharedReceive& receive, Arrival arrival,
   check_fit(*receive, arrival, parcel.bytes);
   const peers::SharedPeer sender = arrival.from.lock();
   if (!sender) throw PeerLost("the sender was lost before its message had been fetched");
-  if (const auto outbox = known_outbox(sender, parcel.share))
-    return fetch(receive, arrival, parcel, outbox, stream);
+  if (const auto outbox = known_outbox(sender, parcel.share)) {
+    if (stream != nullptr && outbox->mapped &&
+        receive_by_shuttle(services_, receive, arrival.ring, parcel, *outbox->mapped, *stream))
+      return;
+    return fetch(receive, arrival, parcel, outbox->share, stream);
+  }
 
   stop_stream(*receive, stream);
   services_.opener.open_granted(
       sender, parcel.share,
       [self = shared_from_this(), parked = Parked::park(receive, services_.threads), arrival, parcel](
           const shares::Opener::Result& share, const std::optional<os::Failure>& failure) {
-        if (share && parcel.offset) self->remember_outbox(share);
+        if (share && parcel.offset) self->remember_outbox({share});
         SharedReceive held = parked->take();
         if (!held) return;
         self->services_.threads.submit([self, receive = std::move(held), arrival, parcel, share, failure] {
@@ -135,8 +140,15 @@ void Courier::fetch(const SharedReceive& receive, const Arrival& arrival, const 
 
   transfer::Handover handover;
   if (parcel.flag) handover.awaited = arrival.ring->flag(*parcel.flag);
-  if (stream != nullptr && receive->after.are_settled() && !receive->after.failure() &&
-      transfer::is_direct(*get.itinerary, stream->gpu) && (!parcel.flag || arrival.ring->pin(stream->gpu))) {
+  if (stream != nullptr && receive->after.are_met() && transfer::is_direct(*get.itinerary, stream->gpu) &&
+      (!parcel.flag || arrival.ring->pin(stream->gpu))) {
+    if (parcel.offset && get.itinerary->legs.size() == 1 && get.itinerary->legs.front().near.on_gpu()) {
+      const layout::Address address =
+          get.itinerary->legs.front().far.sequence.parts().front().origin - *parcel.offset;
+      remember_outbox(
+          {share,
+           {{get.itinerary, stream->gpu, address, static_cast<std::uint64_t>(whole.selection().nbytes())}}});
+    }
     return services_.streams.start_directly(get, std::move(errand), *stream, handover);
   }
   if (handover.awaited) receive->after.add_flag(*handover.awaited);
@@ -161,16 +173,18 @@ transfer::Prepared Courier::prepare(const Receive& receive, const shares::View& 
   return use_sms && posting.use_sms ? prepared : prepared.without_sms();
 }
 
-shares::Opener::Result Courier::known_outbox(const peers::SharedPeer& owner, std::uint64_t share) {
+std::optional<Courier::KnownOutbox> Courier::known_outbox(const peers::SharedPeer& owner,
+                                                          std::uint64_t share) {
   const std::lock_guard lock(mutex_);
   const auto found = outboxes_.find(share);
-  return found != outboxes_.end() && found->second->peer == owner ? found->second : nullptr;
+  if (found == outboxes_.end() || found->second.share->peer != owner) return std::nullopt;
+  return found->second;
 }
 
-void Courier::remember_outbox(const shares::Opener::Result& share) {
+void Courier::remember_outbox(KnownOutbox outbox) {
   constexpr std::size_t most_remembered = 64;
   const std::lock_guard lock(mutex_);
-  outboxes_[share->id] = share;
+  std::swap(outboxes_[outbox.share->id], outbox);
   if (outboxes_.size() > most_remembered) outboxes_.erase(outboxes_.begin());
 }
 

@@ -33,6 +33,15 @@ struct Receive final : Message {
 
 using SharedReceive = std::shared_ptr<Receive>;
 
+/// A part of a peer's outbox that kernels on that GPU can read.
+struct MappedOutbox {
+  /// Of an earlier message from it.
+  std::shared_ptr<const transfer::Itinerary> itinerary;
+  int gpu = 0;
+  layout::Address address = 0;
+  std::uint64_t bytes = 0;
+};
+
 /// Moves the messages of one peer into their buffers. It may call the driver.
 class Courier : public std::enable_shared_from_this<Courier> {
  public:
@@ -47,17 +56,22 @@ class Courier : public std::enable_shared_from_this<Courier> {
   void forget_outboxes();
 
  private:
+  struct KnownOutbox {
+    shares::Opener::Result share;
+    std::optional<MappedOutbox> mapped{};
+  };
+
   void deliver_or_throw(const SharedReceive& receive, Arrival arrival, const cuda::CallerStream* stream);
   void fetch(const SharedReceive& receive, const Arrival& arrival, const wire::Parcel& parcel,
              const shares::Opener::Result& share, const cuda::CallerStream* stream);
   void stop_stream(Receive& receive, const cuda::CallerStream* stream) const;
   transfer::Prepared prepare(const Receive& receive, const shares::View& source, bool use_sms) const;
-  shares::Opener::Result known_outbox(const peers::SharedPeer& owner, std::uint64_t share);
-  void remember_outbox(const shares::Opener::Result& share);
+  std::optional<KnownOutbox> known_outbox(const peers::SharedPeer& owner, std::uint64_t share);
+  void remember_outbox(KnownOutbox outbox);
 
   Services services_;
   std::mutex mutex_;
-  std::map<std::uint64_t, shares::Opener::Result> outboxes_;
+  std::map<std::uint64_t, KnownOutbox> outboxes_;
 };
 
 }  // namespace peerlane::messaging

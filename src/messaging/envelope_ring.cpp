@@ -35,7 +35,7 @@ struct EnvelopeRing::Shared {
   alignas(128) std::atomic<std::uint64_t> read;
   alignas(128) std::atomic<Wake> wake;
   alignas(128) std::array<char, capacity + record_bytes(wire::Envelope::max_body_bytes)> records;
-  std::array<sync::Counter, EnvelopeRing::flags> flags;
+  std::array<Baton, EnvelopeRing::flags> batons;
 
   Header& at(std::uint64_t offset) { return *reinterpret_cast<Header*>(&records[offset]); }
 };
@@ -104,9 +104,13 @@ bool EnvelopeRing::pin(int gpu) {
   return is_pinned_ = cuda::inspect(block_->address()).is_pinned;
 }
 
-sync::Flag EnvelopeRing::flag(wire::Parcel::Flag named) {
+Baton& EnvelopeRing::baton(wire::Parcel::Flag named) const {
   if (named.index >= flags) wire::throw_malformed();
-  return {{shared_from_this(), &shared().flags[named.index]}, named.value};
+  return shared().batons[named.index];
+}
+
+sync::Flag EnvelopeRing::flag(wire::Parcel::Flag named) {
+  return {{shared_from_this(), &baton(named).ready}, named.value};
 }
 
 }  // namespace peerlane::messaging

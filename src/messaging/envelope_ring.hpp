@@ -18,8 +18,20 @@ struct EnvelopeView {
   std::string_view body;
 };
 
+/// How two streams hand a parcel over. Each word is set to the parcel's number, and the numbers only grow.
+struct Baton {
+  /// The bytes are there; or the receiver has given up, and released its stream.
+  sync::Counter ready;
+  /// The sender's kernel has ended.
+  std::atomic<std::uint64_t> packed;
+  /// The receiver's has.
+  std::atomic<std::uint64_t> taken;
+  /// That kernel may have run too early, so only a `Taken` frame counts.
+  std::atomic<std::uint64_t> disputed;
+};
+
 /// Envelopes in shared memory, from one sender to one receiver. A small one is a single cache line, which the
-/// receiver polls. Beside them are flags, by which the two sides' streams hand over.
+/// receiver polls. Beside them are the batons.
 class EnvelopeRing : public std::enable_shared_from_this<EnvelopeRing> {
  public:
   static constexpr std::uint32_t flags = 1024;
@@ -52,6 +64,8 @@ class EnvelopeRing : public std::enable_shared_from_this<EnvelopeRing> {
 
   /// True if streams can use the flags.
   bool pin(int gpu);
+  Baton& baton(wire::Parcel::Flag named) const;
+  /// Its `ready`.
   sync::Flag flag(wire::Parcel::Flag named);
 
  private:

@@ -2,14 +2,17 @@
 
 namespace peerlane::messaging {
 
-std::optional<std::span<char>> in_place(const shares::View& view) {
+std::optional<layout::Address> single_run(const shares::View& view) {
   const layout::Layout& layout = view.selection().layout;
-  if (view.device().is_cuda()) return std::nullopt;
-  const std::size_t bytes = view.selection().nbytes();
-  if (bytes == 0) return std::span<char>();
+  if (view.selection().nbytes() == 0) return 0;
   if (layout.pieces || !layout.outer_dims().empty()) return std::nullopt;
-  return std::span(reinterpret_cast<char*>(layout::address_of(view.segments().addresses, layout.origin)),
-                   bytes);
+  return layout::address_of(view.segments().addresses, layout.origin);
+}
+
+std::optional<std::span<char>> in_place(const shares::View& view) {
+  const std::optional<layout::Address> address = view.device().is_cuda() ? std::nullopt : single_run(view);
+  if (!address) return std::nullopt;
+  return std::span(reinterpret_cast<char*>(*address), view.selection().nbytes());
 }
 
 Lane letter_lane(const peers::Terms& terms) {
@@ -60,9 +63,13 @@ Message::~Message() {
   traffic_.finish(*status_);
 }
 
+std::optional<os::Failure> Message::cause_to_stop() const {
+  if (auto cause = status_->cause_to_stop()) return cause;
+  return in_flight_->is_shut() ? std::optional(transfer::context_closed()) : std::nullopt;
+}
+
 bool Message::fail_if_stopped() {
-  if (const auto cause = status_->cause_to_stop()) fail(*cause);
-  if (in_flight_->is_shut()) fail(transfer::context_closed());
+  if (const auto cause = cause_to_stop()) fail(*cause);
   return status_->has_failed();
 }
 

@@ -28,7 +28,9 @@ struct Posting {
   std::uint64_t bytes() const { return view->selection().nbytes(); }
 };
 
-/// A near view's bytes, if they are one run of host memory.
+/// Where a near view's bytes begin, if they are one run.
+std::optional<layout::Address> single_run(const shares::View& view);
+/// Those bytes, if they are in host memory.
 std::optional<std::span<char>> in_place(const shares::View& view);
 
 /// What keeps a context, and a message's memory, from being closed under it.
@@ -67,6 +69,7 @@ class Message {
   const transfer::SharedStatus& status() const { return status_; }
 
   void fail(const os::Failure& failure) { traffic_.fail(*status_, failure); }
+  std::optional<os::Failure> cause_to_stop() const;
   /// True if it has failed, or was asked to stop and so fails now.
   bool fail_if_stopped();
 

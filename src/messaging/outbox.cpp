@@ -49,8 +49,7 @@ std::optional<Outbox::Slot> Outbox::reserve(std::uint64_t bytes, int gpu) {
   if (!chunk) return std::nullopt;
   const std::uint64_t offset = std::exchange(chunk->filled, chunk->filled + room);
   ++chunk->slots;
-  std::shared_ptr<void> held(chunk.get(), [chunk](Chunk*) { --chunk->slots; });
-  return Slot{chunk->whole.bytes(offset, bytes), chunk->share, offset, std::move(held)};
+  return Slot{{&chunk->whole, [chunk](const shares::View*) { --chunk->slots; }}, chunk->share, offset};
 }
 
 std::shared_ptr<Outbox::Chunk> Outbox::find_room(std::uint64_t bytes, int gpu) {

@@ -17,10 +17,10 @@ class Outbox {
   static constexpr std::uint64_t most_bytes = std::uint64_t{256} << 20;
 
   struct Slot {
-    shares::View view;
+    /// Of the whole share. Holding it holds the slot.
+    std::shared_ptr<const shares::View> chunk;
     std::uint64_t share;
     std::uint64_t offset;
-    std::shared_ptr<void> held;
   };
 
   Outbox(shares::Shelf& shelf, std::uint64_t session) : shelf_(shelf), session_(session) {}

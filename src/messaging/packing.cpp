@@ -1,5 +1,7 @@
 #include "messaging/packing.hpp"
 
+#include "messaging/shuttling.hpp"
+
 namespace peerlane::messaging {
 namespace {
 
@@ -11,27 +13,30 @@ class Packer {
          sync::Prerequisites after, const cuda::CallerStream* stream)
       : services_(services), sender_(sender), send_(send), after_(std::move(after)), stream_(stream) {}
 
-  void pack(std::optional<Outbox::Slot> slot) {
-    if (slot) return into_outbox(std::move(*slot));
+  void pack(const std::optional<Outbox::Slot>& slot) {
+    if (slot) return into_outbox(*slot);
     if (stream_ != nullptr) send_->passage = services_.streams.stop(*stream_, {}, send_->status());
     posting_.bytes() <= wire::Envelope::max_body_bytes ? into_envelope() : into_share();
   }
 
  private:
-  void into_outbox(Outbox::Slot slot) {
-    send_->source = std::move(slot.held);
-    const transfer::Prepared copy = prepare_copy_to(slot.view);
+  void into_outbox(const Outbox::Slot& slot) {
+    send_->source = slot.chunk;
     wire::Parcel parcel{slot.share, posting_.bytes(), posting_.use_sms, slot.offset};
+    if (auto flag =
+            stream_ != nullptr && after_.are_met() ? sender_->lend_flag(stream_->gpu) : std::nullopt) {
+      send_->flag.emplace(std::move(*flag));
+      if (send_by_shuttle(services_, sender_, send_, slot, *stream_)) return;
+    }
+    const transfer::Prepared copy = prepare_copy_to(slot.chunk->bytes(slot.offset, posting_.bytes()));
     if (stream_ == nullptr) return start(copy, std::move(send_->passage), announcing(parcel));
-
-    if (transfer::is_direct(*copy.itinerary, stream_->gpu) && after_.are_settled() && !after_.failure())
-      send_->flag = sender_->lend_flag(stream_->gpu);
-    if (!send_->flag)
+    if (!send_->flag || !transfer::is_direct(*copy.itinerary, stream_->gpu))
       return void(services_.streams.start(copy, std::move(after_), announcing(parcel), *stream_));
 
     // The envelope goes ahead, so that the receiver's stream can wait for this one with no host in between.
-    parcel.flag = send_->flag->name;
-    services_.streams.start_directly(copy, announcing(parcel), *stream_, {.raised = send_->flag->flag});
+    parcel.flag = send_->flag->name();
+    services_.streams.start_directly(copy, announcing(parcel), *stream_,
+                                     {.raised = send_->flag->ring().flag(*parcel.flag)});
     sender_->fill(*send_, {Kind::parcel, wire::encode(parcel)});
   }
 
@@ -104,12 +109,12 @@ std::optional<Outbox::Slot> await_room(Sender& sender, Send& send) {
 }
 
 void pack(const Services& services, const std::shared_ptr<Sender>& sender, const SharedSend& send,
-          sync::Prerequisites after, const cuda::CallerStream* stream, std::optional<Outbox::Slot> slot) {
+          sync::Prerequisites after, const cuda::CallerStream* stream,
+          const std::optional<Outbox::Slot>& slot) {
   send->status()->describe(letter_summary(sender->peer()->terms(), send->posting().bytes()));
   sender->enlist(send);
   try {
-    if (!send->status()->has_failed())
-      Packer(services, sender, send, std::move(after), stream).pack(std::move(slot));
+    if (!send->status()->has_failed()) Packer(services, sender, send, std::move(after), stream).pack(slot);
   } catch (const std::exception&) {
     send->fail(os::Failure::current());
     sender->sweep();

@@ -13,6 +13,7 @@ std::optional<Outbox::Slot> await_room(Sender& sender, Send& send);
 
 /// `stream` is null if there is none, or if the send has a passage already.
 void pack(const Services& services, const std::shared_ptr<Sender>& sender, const SharedSend& send,
-          sync::Prerequisites after, const cuda::CallerStream* stream, std::optional<Outbox::Slot> slot);
+          sync::Prerequisites after, const cuda::CallerStream* stream,
+          const std::optional<Outbox::Slot>& slot);
 
 }  // namespace peerlane::messaging

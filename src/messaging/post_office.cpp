@@ -87,7 +87,7 @@ SharedStatus PostOffice::send(Posting posting, sync::Prerequisites after, const 
   } else {
     status = std::make_shared<transfer::Status>();
     pack(services_, sender, std::make_shared<Send>(std::move(posting), status, traffic), std::move(after),
-         stream ? &*stream : nullptr, std::move(slot));
+         stream ? &*stream : nullptr, slot);
   }
   if (!status->inspect_replays) sender->peer()->transfers.add(status);
   return status;
@@ -138,7 +138,7 @@ PostOffice::Receipt PostOffice::receive(Posting posting, sync::Prerequisites aft
 }
 
 void PostOffice::await_order(const SharedReceive& receive, sync::Prerequisites after) const {
-  receive->is_ready = after.are_settled() && !after.failure();
+  receive->is_ready = after.are_met();
   if (receive->is_ready) return;
   // It must fail along with what it follows, even if no message ever comes.
   transfer::Errand errand = receive->part([whole = receive->status()](const transfer::Status& cleared) {

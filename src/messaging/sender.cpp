@@ -10,6 +10,15 @@ namespace peerlane::messaging {
 
 using Kind = wire::Envelope::Kind;
 
+namespace {
+
+void describe_fetched(Send& send, Lane lane) {
+  send.status()->describe(
+      {nullptr, send.posting().bytes(), lane, "fetched by the receiver, whose transfer has the route"});
+}
+
+}  // namespace
+
 Sender::Sender(peers::SharedPeer peer, const Services& services)
     : peer_(std::move(peer)),
       outbox_(services.shelf, peer_->terms().session),
@@ -27,18 +36,19 @@ Sender::Sender(peers::SharedPeer peer, const Services& services)
   std::iota(free_flags_.begin(), free_flags_.end(), 0);
 }
 
-std::shared_ptr<const Sender::LentFlag> Sender::lend_flag(int gpu) {
-  if (!ring_ || !ring_->pin(gpu)) return nullptr;
-  std::unique_lock lock(mutex_);
-  if (free_flags_.empty()) return nullptr;
+std::optional<Sender::LentFlag> Sender::lend_flag(int gpu) {
+  if (!ring_ || !ring_->pin(gpu)) return std::nullopt;
+  const std::lock_guard lock(mutex_);
+  if (free_flags_.empty()) return std::nullopt;
   const wire::Parcel::Flag name{free_flags_.back(), ++flags_lent_};
   free_flags_.pop_back();
-  lock.unlock();
-  return {new LentFlag{name, ring_->flag(name)}, [self = shared_from_this()](const LentFlag* returned) {
-            const std::unique_ptr<const LentFlag> owned(returned);
-            const std::lock_guard returning(self->mutex_);
-            self->free_flags_.push_back(returned->name.index);
-          }};
+  return LentFlag(shared_from_this(), name);
+}
+
+Sender::LentFlag::~LentFlag() {
+  if (!sender_) return;
+  const std::lock_guard lock(sender_->mutex_);
+  sender_->free_flags_.push_back(name_.index);
 }
 
 std::shared_ptr<const std::atomic<bool>> Sender::note_send_on(cuda::StreamHandle stream) {
@@ -101,6 +111,15 @@ void Sender::sweep() {
   pump_all(ended);
 }
 
+void Sender::note_taken(Send& send) {
+  const std::lock_guard lock(mutex_);
+  if (awaited_.erase(send.serial) > 0) describe_fetched(send, baton_lane());
+}
+
+Lane Sender::baton_lane() const {
+  return route::mapping_lane(peer_->terms().distance, peer_->terms().common_lanes(), true);
+}
+
 Sender::Ended Sender::on(const wire::Credit& credit) {
   Ended ended;
   const std::lock_guard lock(mutex_);
@@ -139,8 +158,7 @@ Sender::Ended Sender::on(const wire::Taken& taken) {
     return {};
   }
   Send& send = *node.mapped();
-  send.status()->describe(
-      {nullptr, send.posting().bytes(), taken.lane, "fetched by the receiver, whose transfer has the route"});
+  describe_fetched(send, taken.lane);
   if (failure && !send.fail_if_stopped()) send.fail(*failure);
   return {std::move(node.mapped())};
 }
@@ -159,6 +177,11 @@ Sender::Ended Sender::on_loss() {
     awaited_.clear();
   }
   for (const SharedSend& send : ended) {
+    // The answer may have come just before the goodbye.
+    if (send->flag && send->flag->is_taken()) {
+      describe_fetched(*send, baton_lane());
+      continue;
+    }
     send->fail(peer_->loss());
     send->status()->stop(peer_->loss());
   }
@@ -174,6 +197,7 @@ void Sender::pump(std::int64_t tag, Ended& ended) {
     if (!send) continue;
     send->place.reset();
     if (contents->kind == Kind::parcel) {
+      send->serial = serial_;
       awaited_.emplace(serial_, std::move(send));
     } else {
       ended.push_back(std::move(send));

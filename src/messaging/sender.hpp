@@ -27,17 +27,30 @@ class Sender : public std::enable_shared_from_this<Sender> {
   using Queue = std::multimap<std::int64_t, Queued>;
 
   /// One of the ring's flags, for as long as it is held.
-  struct LentFlag {
-    wire::Parcel::Flag name;
-    sync::Flag flag;
+  class LentFlag {
+   public:
+    LentFlag(std::shared_ptr<Sender> sender, wire::Parcel::Flag name)
+        : sender_(std::move(sender)), name_(name) {}
+    LentFlag(LentFlag&&) = default;
+    LentFlag& operator=(LentFlag&&) = delete;
+    ~LentFlag();
+
+    wire::Parcel::Flag name() const { return name_; }
+    EnvelopeRing& ring() const { return *sender_->ring_; }
+    Baton& baton() const { return ring().baton(name_); }
+    bool is_taken() const { return baton().taken >= name_.value && baton().disputed < name_.value; }
+
+   private:
+    std::shared_ptr<Sender> sender_;
+    wire::Parcel::Flag name_;
   };
 
   Sender(peers::SharedPeer peer, const Services& services);
 
   const peers::SharedPeer& peer() const { return peer_; }
   Outbox& outbox() { return outbox_; }
-  /// Null unless there is a ring that the GPU reaches, with a flag free.
-  std::shared_ptr<const LentFlag> lend_flag(int gpu);
+  /// Nothing unless there is a ring that the GPU reaches, with a flag free.
+  std::optional<LentFlag> lend_flag(int gpu);
 
   /// Gives a flag that `note_receive_on` raises, when a receive from the peer is next queued on that stream.
   std::shared_ptr<const std::atomic<bool>> note_send_on(cuda::StreamHandle stream);
@@ -52,6 +65,8 @@ class Sender : public std::enable_shared_from_this<Sender> {
   void fill(Send& send, Contents contents);
   /// Deals with the sends that have failed or were asked to stop.
   void sweep();
+  /// Ends a send whose receiver has answered by its baton.
+  void note_taken(Send& send);
 
   // The caller is the control thread, so these leave it the sends that have ended, to drop elsewhere.
   using Ended = std::vector<SharedSend>;
@@ -63,6 +78,7 @@ class Sender : public std::enable_shared_from_this<Sender> {
  private:
   void pump(std::int64_t tag, Ended& ended);
   void pump_all(Ended& ended);
+  Lane baton_lane() const;
   bool may_send(std::int64_t tag);
   void emit(std::int64_t tag, wire::Envelope::Kind kind, std::string_view body);
 
@@ -95,10 +111,11 @@ struct Send final : Message {
 
   /// What the receiver reads from. It is let go before the send is done.
   std::shared_ptr<const void> source;
-  std::shared_ptr<const Sender::LentFlag> flag;
+  std::optional<Sender::LentFlag> flag;
 
   // The sender's lock guards these.
   std::optional<Sender::Queue::iterator> place;
+  std::uint64_t serial = 0;
   bool is_withdrawn = false;
 };
 

@@ -22,6 +22,8 @@ constexpr std::uint64_t streaming_run = 256;
 constexpr std::uint64_t copy_engine_run = 4 * mib;
 /// The kernel's blocks, and so its SMs, where a link is the limit.
 constexpr unsigned link_blocks = 8;
+/// Up to this size, a message on a stream takes the GPU less time than its calls take the host.
+constexpr std::uint64_t shuttle_copy = 16 * mib;
 
 /// One of a pipeline's two pinned buffers.
 constexpr std::uint64_t pinned_slice = 2 * mib;

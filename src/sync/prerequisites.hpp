@@ -27,6 +27,7 @@ class Prerequisites {
 
   /// True once all are met, or one has failed. Does not throw.
   bool are_settled();
+  bool are_met() { return are_settled() && !failure_; }
   const std::optional<os::Failure>& failure() const { return failure_; }
 
  private:

@@ -14,7 +14,7 @@ SharedStatus StreamOrder::start(const Prepared& prepared, sync::Prerequisites af
   check_notice(errand, itinerary);
   after.hand_to(stream);
   SharedStatus status = errand.status;
-  const bool direct = is_direct(itinerary, stream.gpu) && after.are_settled() && !after.failure();
+  const bool direct = is_direct(itinerary, stream.gpu) && after.are_met();
   const auto steps = [&] {
     return itinerary.legs.empty() ? streams::Steps() : steps_for(itinerary.legs.front(), stream.gpu);
   };

@@ -14,6 +14,8 @@ class StreamOrder {
 
   StreamOrder(Engine& engine, os::Duration patience) : engine_(engine), patience_(patience) {}
 
+  os::Duration patience() const { return patience_; }
+
   /// Directly if it can be, and otherwise through a gate.
   SharedStatus start(const Prepared& prepared, sync::Prerequisites after, Errand errand,
                      const cuda::CallerStream& stream);

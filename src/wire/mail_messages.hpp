@@ -47,8 +47,10 @@ struct Parcel {
   std::optional<std::uint64_t> offset{};
   /// One of the ring's. Until it is up, the bytes are not there.
   std::optional<Flag> flag{};
+  /// The sender watches that flag's baton, so a receiver may answer there instead of by `Taken`.
+  bool watches_baton = false;
 
-  auto fields() { return std::tie(share, bytes, use_sms, offset, flag); }
+  auto fields() { return std::tie(share, bytes, use_sms, offset, flag, watches_baton); }
 };
 
 struct EnvelopeRing {
@@ -98,7 +100,7 @@ struct Withdrawn {
   auto fields() { return std::tie(serial, tag); }
 };
 
-/// Ends every parcel, and reports a letter that did not fit.
+/// Ends a parcel, and reports a letter that did not fit.
 struct Taken {
   static constexpr Type type = Type::taken;
   std::uint64_t serial = 0;

@@ -54,6 +54,11 @@ class HostWarp {
     std::memcpy(writable_.find<T>(address), &value, sizeof(T));
   }
 
+  /// A store that a thread or another stream polls for.
+  void publish(Word address, Word value) {
+    std::atomic_ref(*reinterpret_cast<Word*>(writable_.find<Word>(address))).store(value);
+  }
+
   /// The body reads a program through a plain pointer, so only its first word is checked.
   const Word* program(Word address) { return reinterpret_cast<const Word*>(readable_.find<Word>(address)); }
 

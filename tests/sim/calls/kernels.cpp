@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "copier/kernel_body.hpp"
+#include "copier/shuttle_body.hpp"
 #include "host_warp.hpp"
 #include "machine.hpp"
 
@@ -16,6 +17,7 @@ namespace {
 
 constexpr std::uint32_t fatbin_magic = 0xba55ed50;
 constexpr std::size_t fatbin_alignment = 8;
+constexpr unsigned no_program = 0;
 constexpr unsigned max_dynamic_shared_bytes = (48U << 10) - kernel::warp_lanes * sizeof(kernel::Pieces);
 
 Function find_kernel(Gpu* gpu, const std::string& name) {
@@ -25,6 +27,7 @@ Function find_kernel(Gpu* gpu, const std::string& name) {
 #define PEERLANE_SIM_MATCH_FLEXIBLE(words) \
   if (name == "peerlane_flexible_" #words) return {gpu, words, true};
   PEERLANE_FLEXIBLE_SIZES(PEERLANE_SIM_MATCH_FLEXIBLE)
+  if (name == "peerlane_shuttle") return {gpu, no_program, false};
   throw Failure{CUDA_ERROR_NOT_FOUND};
 }
 
@@ -73,6 +76,15 @@ void run_grid(const Gpu& gpu, const Argument& argument, kernel::Word blocks, ker
     } else {
       kernel::copy_tiles(warp, pieces, job, argument.words.data(), index, warps);
     }
+  }
+}
+
+void run_shuttle(const Gpu& gpu, const kernel::ShuttleJob& job, kernel::Word blocks, unsigned threads) {
+  HostWarp warp(gpu);
+  for (kernel::Word index = blocks * threads; index-- > 0;)
+    kernel::shuttle_bytes(warp, job, index / threads, index % threads);
+  for (const kernel::Word word : job.raised) {
+    if (word != 0) warp.publish(word, job.value);
   }
 }
 
@@ -140,6 +152,14 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned blocks, unsigned grid_y, uns
     ++counters.kernel_launches;
     counters.last_grid_blocks = blocks;
     counters.last_block_threads = threads;
+    if (function.words == no_program) {
+      stream->enqueue([gpu = function.gpu, job = *static_cast<const kernel::ShuttleJob*>(parameters[0]),
+                       blocks, threads, injected = machine().injected_failure("kernel")] {
+        require(injected == CUDA_SUCCESS, injected);
+        run_shuttle(*gpu, job, blocks, threads);
+      });
+      return;
+    }
     stream->enqueue([gpu = function.gpu, argument = Argument(parameters[0], function), blocks, threads,
                      injected = machine().injected_failure("kernel")] {
       require(injected == CUDA_SUCCESS, injected);
