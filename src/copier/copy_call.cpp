@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "memory/pinned_pool.hpp"
+#include "memory/reaper.hpp"
 #include "route/thresholds.hpp"
 
 namespace peerlane::copier {
@@ -65,7 +66,10 @@ std::uint64_t CopyCall::operations(const Operand& dst, const Operand& src) {
 }
 
 void CopyCall::queue(cuda::StreamHandle stream, Move move) {
-  if (!reads_live_lists() && suits_copy_engine(*dst_.operand, *src_.operand))
+  // A copy that is queued behind a waiting stream blocks its copy engine, for other streams too.
+  const bool may_be_blocked = stream_ == On::library_stream && memory::StreamWait::any() &&
+                              dst_.operand->use_sms && src_.operand->use_sms;
+  if (!reads_live_lists() && !may_be_blocked && suits_copy_engine(*dst_.operand, *src_.operand))
     return use_copy_engine(stream, move);
   launch(stream, move, nullptr);
 }

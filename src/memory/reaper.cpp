@@ -32,7 +32,7 @@ void reap(const os::Task& release) noexcept {
 void reap_between_waits(int gpu, const os::Task& release) noexcept {
   try {
     reaper().patient.submit([gpu, release] {
-      os::poll_until(os::never, [] { return reaper().stream_waits == 0; });
+      os::poll_until(os::never, [] { return !StreamWait::any(); });
       cuda::release_on(gpu, release);
     });
   } catch (const std::exception&) {
@@ -44,10 +44,12 @@ StreamWait::StreamWait() { ++reaper().stream_waits; }
 
 StreamWait::~StreamWait() { --reaper().stream_waits; }
 
+bool StreamWait::any() { return reaper().stream_waits > 0; }
+
 void await_reaper() {
   const os::Deadline deadline = os::Clock::now() + std::chrono::seconds(1);
   reaper().prompt.drain(deadline);
-  if (reaper().stream_waits == 0) reaper().patient.drain(deadline);
+  if (!StreamWait::any()) reaper().patient.drain(deadline);
 }
 
 }  // namespace peerlane::memory

@@ -24,6 +24,8 @@ class StreamWait {
   StreamWait(const StreamWait&) = delete;
   StreamWait& operator=(const StreamWait&) = delete;
   ~StreamWait();
+
+  static bool any();
 };
 
 /// Waits briefly for what has been dropped so far to be gone.
