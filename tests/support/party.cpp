@@ -114,6 +114,14 @@ bool Posted::cancel() const {
       [](Site& site, std::size_t index) { return kept(site).transfers.at(index).cancel(patience); }, index_);
 }
 
+void Posted::ask_to_stop() const {
+  site_->call(
+      [](Site& site, std::size_t index) {
+        std::ignore = throws<StillInUse>([&] { kept(site).transfers.at(index).cancel(0s); });
+      },
+      index_);
+}
+
 std::int64_t Posted::nbytes() const {
   return site_->call([](Site& site, std::size_t index) { return kept(site).transfers.at(index).nbytes(); },
                      index_);

@@ -20,6 +20,8 @@ class Posted {
   void wait(Seconds timeout) const;
   bool done() const;
   bool cancel() const;
+  /// `cancel`, without waiting for it to be done.
+  void ask_to_stop() const;
   std::int64_t nbytes() const;
   Lane lane() const;
 
