@@ -54,6 +54,7 @@ sanitizer() {
   local tool cases='Gpu/Conformance.*one_context_gpu_with_gpu:Gpu/LargeCopy.*one_context*gpu'
   cases+=':Gpu/ViewProperty.*one_context*'
   cases+=':Gpu/DirectListCopy.Entries*one_context*:Gpu/DirectListCopy.OtherAxes*one_context*'
+  cases+=':Gpu/MessageShuttle.CarriesAnySize*two_contexts*'
   for tool in memcheck racecheck synccheck; do
     step "$tool" compute-sanitizer --tool "$tool" --error-exitcode 1 "$tests" --gtest_brief=1 --gtest_filter="$cases"
   done
