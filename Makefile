@@ -54,7 +54,7 @@ test-python: dev package
 	  $(PYTHON) -m pytest tests/python tests/cli
 
 package: needs-test | $(PYTHON)
-	CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) $(PIP) install ".[test]"
+	CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) $(PIP) install --config-settings=build-dir=build/wheel ".[test]"
 
 asan tsan: needs-test
 	cmake --preset $@ $(CMAKE_ARGS)
