@@ -30,7 +30,7 @@ bool detail::TransferHandle::wait(os::Deadline deadline) const {
 }
 
 void detail::TransferHandle::check_usable() const {
-  if (!status()->is_settled()) core_->check_not_inherited();
+  if (status_ ? !status_->is_settled() : !is_delivered()) core_->check_not_inherited();
 }
 
 void Transfer::wait(TimeLimit timeout) const {
@@ -81,8 +81,8 @@ void Transfer::on_done(std::function<void()> then) const {
 bool Transfer::cancel(TimeLimit timeout) const {
   const detail::TransferHandle& handle = Access::of(*this);
   const os::Deadline deadline = os::deadline_after(timeout);
-  const transfer::SharedStatus& status = handle.status();
   handle.check_usable();
+  const transfer::SharedStatus& status = handle.status();
   if (!done()) status->stop({os::Failure::Kind::cancelled, "the transfer was cancelled"});
   if (captured() && !done())
     throw StillInUse("this transfer is in a CUDA graph, which holds its memory until it is destroyed");

@@ -20,7 +20,8 @@ void reap_between_waits(int gpu, const os::Task& release) noexcept;
 /// Lives for as long as the library makes some stream wait.
 class StreamWait {
  public:
-  StreamWait();
+  /// A wait that is yet to be queued first lets a free that has begun end, since that would wait for it.
+  explicit StreamWait(bool is_queued_already);
   StreamWait(const StreamWait&) = delete;
   StreamWait& operator=(const StreamWait&) = delete;
   ~StreamWait();

@@ -177,7 +177,8 @@ void Receiver::on(const peers::SharedPeer& from, const wire::EnvelopeRing& ring)
   const Turn turn(*this, Turn::By::control_thread);
   hear(from);
   if (inbound_.ring) wire::throw_malformed();
-  inbound_.letters = &traffic_.ledger.letters_for(*from, letter_lane(from->terms()));
+  inbound_.letters =
+      &traffic_.ledger.letters_for(*from, letter_lane(from->terms()), transfer::Ledger::Bound::in);
   inbound_.ring = std::move(mapped);
 }
 

@@ -22,7 +22,8 @@ void describe_fetched(Send& send, Lane lane) {
 Sender::Sender(peers::SharedPeer peer, const Services& services)
     : peer_(std::move(peer)),
       outbox_(services.shelf, peer_->terms().session),
-      letters_(services.engine.traffic().ledger.letters_for(*peer_, letter_lane(peer_->terms()))) {
+      letters_(services.engine.traffic().ledger.letters_for(*peer_, letter_lane(peer_->terms()),
+                                                            transfer::Ledger::Bound::out)) {
   if (letter_lane(peer_->terms()) == Lane::tcp) return;
   try {
     ring_ = std::make_shared<EnvelopeRing>();

@@ -19,7 +19,8 @@ class Passage {
                     os::Task sequel = tell(cause);
                     gate->open(pass);
                     return sequel;
-                  }}) {}
+                  },
+                  pass > 0}) {}
   Passage(const Passage&) = delete;
   Passage& operator=(const Passage&) = delete;
   ~Passage() { gate_->open(pass_); }
@@ -30,6 +31,7 @@ class Passage {
 
   /// Lets the next step run, and gives a test of whether it has ended. That does not hold the stream.
   std::function<bool()> order(std::size_t step, const Order& order) {
+    watched_.note_under_way();
     if (!gate_->order(pass_, step, order)) return [] { return true; };
     return [gate = gate_, pass = pass_, step] { return gate->has_passed(pass, step + 1); };
   }

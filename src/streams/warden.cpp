@@ -134,13 +134,17 @@ class Watched::Warden {
   os::ThreadPool threads_{"peerlane-warden", os::ThreadPool::unbounded};
 };
 
-Watched::Watched(Wait wait) : warden_(os::per_process<Warden>()), entry_(warden_.add(std::move(wait))) {}
+Watched::Watched(Wait wait)
+    : holds_off_frees_(wait.is_queued_already),
+      warden_(os::per_process<Warden>()),
+      entry_(warden_.add(std::move(wait))) {}
 
 Watched::~Watched() { warden_.remove(entry_); }
 
 void Watched::note_under_way() {
   const std::lock_guard lock(warden_.mutex);
   entry_->is_under_way = true;
+  entry_->reached_for = {};
 }
 
 void Watched::note_send(std::shared_ptr<const std::atomic<bool>> has_receive_behind) {

@@ -23,6 +23,8 @@ struct Wait {
   std::function<bool()> is_reached;
   /// Must release the stream, and not block. It gives what is left to do, which may.
   std::function<os::Task(const os::Failure&)> give_up;
+  /// As for a replay, of which the host hears afterwards.
+  bool is_queued_already = false;
 };
 
 /// Has the warden watch a wait, for as long as it lives. The GPU's station must be there already.
@@ -33,7 +35,7 @@ class Watched {
   Watched& operator=(const Watched&) = delete;
   ~Watched();
 
-  /// From here on, ending the wait may need the driver.
+  /// From here on, ending the wait may need the driver. Each call is progress, and renews the patience.
   void note_under_way();
 
   /// Says that the wait ends only once the peer receives. If a receive from that peer is queued behind it,

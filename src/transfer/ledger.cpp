@@ -4,9 +4,9 @@
 
 namespace peerlane::transfer {
 
-Ledger::Letters& Ledger::letters_for(const peers::Peer& peer, Lane lane) {
+Ledger::Letters& Ledger::letters_for(const peers::Peer& peer, Lane lane, Bound bound) {
   const std::lock_guard lock(mutex_);
-  return letters_.emplace_back(peer.name(), lane);
+  return letters_.try_emplace({peer.name(), lane, bound}, lane).first->second;
 }
 
 void Ledger::record(const Itinerary& itinerary, Seconds duration, bool failed) {
@@ -59,11 +59,12 @@ Stats Ledger::stats() const {
   Stats stats{total_.tally, {}, {}};
   for (const auto& [lane, account] : by_lane_) stats.by_lane[lane] = account.tally;
   for (const auto& [peer, account] : by_peer_) stats.by_peer[peer] = account.tally;
-  for (const Letters& letters : letters_) {
+  for (const auto& [key, letters] : letters_) {
     const std::uint64_t count = letters.count;
     const std::uint64_t bytes = letters.bytes;
     if (count == 0) continue;
-    for (Tally* tally : {&stats.total, &stats.by_lane[letters.lane], &stats.by_peer[letters.peer]}) {
+    for (Tally* tally :
+         {&stats.total, &stats.by_lane[letters.lane], &stats.by_peer[std::get<std::string>(key)]}) {
       tally->transfers += count;
       tally->bytes += bytes;
     }

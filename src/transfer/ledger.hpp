@@ -1,7 +1,6 @@
 #pragma once
 
 #include <atomic>
-#include <list>
 #include <map>
 #include <mutex>
 #include <set>
@@ -16,7 +15,6 @@ class Ledger {
  public:
   /// Counts the small messages of one sender or receiver, under that one's lock rather than the ledger's.
   struct Letters {
-    std::string peer;
     Lane lane;
     std::atomic<std::uint64_t> count = 0;
     std::atomic<std::uint64_t> bytes = 0;
@@ -28,7 +26,8 @@ class Ledger {
     }
   };
 
-  Letters& letters_for(const peers::Peer& peer, Lane lane);
+  enum class Bound { in, out };
+  Letters& letters_for(const peers::Peer& peer, Lane lane, Bound bound);
   void record(const Itinerary& itinerary, Seconds duration, bool failed);
   /// A message that has no itinerary on this side. It takes no part in the bandwidth.
   void record(const peers::Peer& peer, Lane lane, std::uint64_t bytes, bool failed);
@@ -49,7 +48,7 @@ class Ledger {
   Account total_;
   std::map<Lane, Account> by_lane_;
   std::map<std::string, Account> by_peer_;
-  std::list<Letters> letters_;
+  std::map<std::tuple<std::string, Lane, Bound>, Letters> letters_;
   std::set<std::string> mentioned_;
 };
 

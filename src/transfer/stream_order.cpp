@@ -143,12 +143,14 @@ SharedStatus StreamOrder::defer_to_replays(const cuda::CallerStream& stream, str
 
 void StreamOrder::await_replay(const Captured& captured, Pace pace) {
   const auto proceed = [this, captured] {
-    const std::shared_ptr<QueuedLegs> legs = captured.legs.lock();
+    std::shared_ptr<QueuedLegs> legs = captured.legs.lock();
     if (!legs) return;
     const auto replay = std::make_shared<Status>(legs->run().status());
     SharedPassage passage = pass(captured.gate, captured.gate->begin_replay(), captured.gate.get(), replay);
     await_replay(captured, Pace::eager);
-    begin_part(legs->run().shared_from_this(), replay, std::move(passage), captured.begin.lock());
+    // Nothing is kept here, where it might be the last reference.
+    Run* whole = &legs->run();
+    begin_part({std::move(legs), whole}, replay, std::move(passage), captured.begin.lock());
   };
   gatekeeper_.watch([captured] { return captured.gate->is_replayed() || captured.legs.expired(); }, proceed,
                     pace);
