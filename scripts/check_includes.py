@@ -34,6 +34,7 @@ VALUE_TYPES = {
     f"peerlane/{name}.hpp"
     for name in ("device", "dtype", "error", "export", "lane", "log", "options", "stats", "tensor")
 } | {f"peerlane/{name}.hpp" for name in ("channel_handle", "signal_handle", "detail/channel_memory")}
+VALUE_TYPES |= {f"peerlane/{name}.hpp" for name in ("hardware", "link_class", "topology")}
 
 INCLUDE = re.compile(r'\s*#\s*include\s*[<"]([^>"]+)[>"]')
 STANDARD_HEADER = re.compile(r"[a-z_]+")

@@ -6,3 +6,4 @@
 #include "peerlane/context.hpp"
 #include "peerlane/error.hpp"
 #include "peerlane/log.hpp"
+#include "peerlane/topology.hpp"
