@@ -35,6 +35,7 @@ VALUE_TYPES = {
     for name in ("device", "dtype", "error", "export", "lane", "log", "options", "stats", "tensor")
 } | {f"peerlane/{name}.hpp" for name in ("channel_handle", "signal_handle", "detail/channel_memory")}
 VALUE_TYPES |= {f"peerlane/{name}.hpp" for name in ("hardware", "link_class", "topology")}
+VALUE_TYPES |= {f"peerlane/{name}.hpp" for name in ("gpu_route", "peer_access", "routing")}
 
 INCLUDE = re.compile(r'\s*#\s*include\s*[<"]([^>"]+)[>"]')
 STANDARD_HEADER = re.compile(r"[a-z_]+")

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "peerlane/lane.hpp"
+#include "peerlane/routing.hpp"
 
 namespace peerlane {
 
@@ -26,6 +27,8 @@ struct Options {
   std::optional<Seconds> peer_timeout{};
   /// Threads for one large copy, and sockets or rings for one peer. Default: half the cores, 2 to 8.
   std::optional<int> threads{};
+  /// How copies between two GPUs may go.
+  Routing routing{};
 };
 
 }  // namespace peerlane

@@ -6,4 +6,5 @@
 #include "peerlane/context.hpp"
 #include "peerlane/error.hpp"
 #include "peerlane/log.hpp"
+#include "peerlane/peer_access.hpp"
 #include "peerlane/topology.hpp"

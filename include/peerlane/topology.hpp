@@ -9,7 +9,9 @@
 #include <vector>
 
 #include "peerlane/export.hpp"
+#include "peerlane/gpu_route.hpp"
 #include "peerlane/hardware.hpp"
+#include "peerlane/routing.hpp"
 
 namespace peerlane {
 
@@ -78,6 +80,20 @@ class PEERLANE_API Topology {
 
   /// The nominal rates of a GPU's active NVLinks, one way, added up.
   std::optional<double> nvlink_gb_per_s(std::string_view gpu) const;
+
+  /// The best way for `nbytes` from one GPU to another, as this topology alone tells. Peer access counts as
+  /// working unless it is known not to. `run_bytes` is the length of the contiguous runs, if there are
+  /// several.
+  GpuRoute route(std::string_view src, std::string_view dst, std::uint64_t nbytes,
+                 const Routing& routing = {}, std::optional<std::uint64_t> run_bytes = {}) const;
+
+  /// Of equally wide ones, the one with the fewest hops. Nothing if no chain of peer links joins the two.
+  std::optional<WidestPath> widest_path(std::string_view src, std::string_view dst,
+                                        const Routing& routing = {}) const;
+
+  /// Of equally near ones, the fastest; GPUs that have the same choice take turns. Nothing if there is no
+  /// NIC.
+  std::optional<NearestNic> nearest_nic(std::string_view gpu) const;
 
   /// Replaces any earlier measurement of the same GPUs, route and directions. From here on `link` gives a
   /// one-way measurement of the direct or the staged route in place of the estimate.
