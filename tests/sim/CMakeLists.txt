@@ -6,7 +6,9 @@ find_package(GTest REQUIRED)
 add_library(peerlane_sim_cuda SHARED
   address_space.cpp
   capture.cpp
+  chassis.cpp
   export.cpp
+  faults.cpp
   gpu.cpp
   graph.cpp
   machine.cpp
@@ -19,6 +21,7 @@ add_library(peerlane_sim_cuda SHARED
   calls/ipc.cpp
   calls/kernels.cpp
   calls/memory.cpp
+  calls/peers.cpp
   calls/streams.cpp
   calls/user_kernels.cpp
   calls/values.cpp
@@ -39,7 +42,8 @@ set_target_properties(peerlane_sim_cuda PROPERTIES
 # Unoptimised, the kernel's body is too slow for tests that move tens of MiB.
 set_source_files_properties(calls/kernels.cpp PROPERTIES COMPILE_OPTIONS -O2)
 
-add_executable(peerlane_sim_test declarations_test.cpp driver_test.cpp graphs_test.cpp waits_test.cpp)
+add_executable(peerlane_sim_test declarations_test.cpp driver_test.cpp graphs_test.cpp peers_test.cpp
+  waits_test.cpp)
 target_link_libraries(peerlane_sim_test PRIVATE peerlane_sim_cuda GTest::gtest_main ${CMAKE_DL_LIBS})
 # An RPATH, unlike a RUNPATH, wins over an LD_LIBRARY_PATH that leads to the real driver.
 target_link_options(peerlane_sim_test PRIVATE LINKER:--disable-new-dtags)

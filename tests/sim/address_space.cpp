@@ -7,7 +7,7 @@
 namespace peerlane::sim {
 namespace {
 
-constexpr std::size_t arena_size = 4 * gpu_memory * gpu_count;
+constexpr std::size_t arena_size = 4 * gpu_memory;
 constexpr std::size_t guard_bytes = 4096;  // So that an overrun never lands in a neighbour.
 constexpr std::size_t allocation_alignment = 512;
 

@@ -56,9 +56,10 @@ struct Physical {
 
 struct Range : Window {
   Origin origin = Origin::allocated;
-  int gpu = 0;
+  int gpu = 0;  ///< An ordinal; -1 for imported memory of a GPU that this process does not see.
   std::uint64_t buffer_id = 0;
-  std::array<CUmemAccess_flags, gpu_count> access{};  ///< By accessing GPU.
+  std::array<CUmemAccess_flags, max_gpus>
+      access{};  ///< By ordinal. `Gpu::may_access` adds what peers are allowed.
   unsigned opens = 1;
   std::shared_ptr<Physical> physical = nullptr;  ///< Behind a cuMem mapping.
 

@@ -3,14 +3,22 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
+#include <span>
 
 #include "machine.hpp"
 
 namespace peerlane::sim {
 
+void corrupt(std::byte* data, std::size_t size, Access access) {
+  // A PCIe read that nobody answers gives all ones.
+  for (std::byte& byte : std::span(data, size))
+    byte = access == Access::read ? std::byte{0xff} : byte ^ std::byte{0x10};
+}
+
 void Gpu::retain() {
   if (retains == 0) legacy_stream = Stream::start(*this, Stream::Kind::legacy);
   ++retains;
+  machine().counters.contexts_ever |= 1U << home.index;
 }
 
 void Gpu::release() {
@@ -25,6 +33,8 @@ void Gpu::release() {
   legacy_stream.reset();
   thread_streams.clear();
   user_kernels.clear();
+  peers.reset();
+  for (Gpu& other : machine().gpus) other.peers.reset(home.index);
   machine().streams.erase_if([&](const auto& stream) { return &stream->gpu() == this; });
   machine().events.erase_if([&](const Event& event) { return event.gpu == this; });
   machine().modules.erase_if([&](const Module& module) { return module.gpu == this; });
@@ -56,7 +66,24 @@ void Gpu::synchronise_implicitly(const char* call) const {
   wait_for(work);
 }
 
-Window Gpu::translate(Address address, std::size_t bytes, Access access) const {
+bool Gpu::can_reach(const Home& memory) const { return machine().chassis.reaches(home.index, memory); }
+
+// Peer access between contexts covers neither pools nor cuMem, nor what another context has opened.
+bool Gpu::may_access(const Range& range, Access access) const {
+  const auto enabled = [&] { return range.storage->home() == home || peers[range.storage->home().index]; };
+  switch (range.origin) {
+    case Origin::allocated:
+      return enabled();
+    case Origin::opened:
+      return range.gpu == ordinal && enabled();
+    case Origin::pooled:
+      return range.gpu == ordinal || machine().gpu(range.gpu).pool_users[ordinal];
+    default:
+      return range.allows(ordinal, access);
+  }
+}
+
+Reach Gpu::translate(Address address, std::size_t bytes, Access access) const {
   const std::scoped_lock locked(machine().lock);
   const Range* range = machine().memory.find(address);
   if (range == nullptr) {
@@ -64,8 +91,25 @@ Window Gpu::translate(Address address, std::size_t bytes, Access access) const {
     fault_at(address, bytes, on_device ? "no device memory is mapped there" : "that is not pinned memory");
   }
   if (!range->contains(address, bytes)) fault_at(address, bytes, "the allocation ends before that");
-  if (!range->allows(ordinal, access)) fault_at(address, bytes, "this GPU was not given that access");
-  return static_cast<const Window&>(*range);
+  if (!may_access(*range, access)) fault_at(address, bytes, "this GPU was not given that access");
+
+  Reach reach{static_cast<const Window&>(*range)};
+  if (range->on_host()) return reach;
+  const Home& memory = range->storage->home();
+  reach.place = memory.host == home.host ? memory.index : other_machine;
+  const auto suffers = [&](Faults::Kind kind) { return machine().faults.has(kind, home.index, reach.place); };
+  machine().progress.wait(machine().lock, [&] { return !suffers(Faults::Kind::stall); });
+  reach.corrupts =
+      suffers(access == Access::read ? Faults::Kind::corrupt_reads : Faults::Kind::corrupt_writes);
+  return reach;
+}
+
+void Gpu::count(Mover mover, Access access, int place, std::uint64_t bytes) const {
+  const std::scoped_lock locked(machine().lock);
+  Traffic& traffic = machine().traffic;
+  Traffic::Table& read = mover == Mover::kernel ? traffic.kernel_read : traffic.engine_read;
+  Traffic::Table& written = mover == Mover::kernel ? traffic.kernel_written : traffic.engine_written;
+  (access == Access::read ? read : written)[home.index][place] += bytes;
 }
 
 void fault_at(Address address, std::size_t bytes, const char* reason, CUresult result) {

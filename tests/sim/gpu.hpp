@@ -3,6 +3,7 @@
 // A GPU together with its primary context, the only kind there is here. All members need the machine's
 // lock, except where noted.
 
+#include <bitset>
 #include <map>
 #include <memory>
 #include <set>
@@ -15,8 +16,20 @@
 
 namespace peerlane::sim {
 
+/// Memory as one GPU reaches it.
+struct Reach : Window {
+  int place = host_memory;  ///< As `Traffic` names memory.
+  bool corrupts = false;
+};
+
+/// What a path that corrupts makes of the bytes. A write and a read do not undo each other.
+void corrupt(std::byte* data, std::size_t size, Access access);
+
 struct Gpu {
   int ordinal = 0;
+  Home home;
+  std::bitset<max_gpus> peers;       ///< The indices of those to which this context has enabled access.
+  std::bitset<max_gpus> pool_users;  ///< The ordinals of those that were given access to this GPU's pool.
   unsigned retains = 0;
   CUresult fault = CUDA_SUCCESS;  ///< Sticky: once set, nothing runs any more.
 
@@ -41,9 +54,16 @@ struct Gpu {
   /// caller is then likely to be deadlocked.
   void synchronise_implicitly(const char* call) const;
 
+  /// Whether the hardware has a path, enabled or not.
+  [[nodiscard]] bool can_reach(const Home& memory) const;
+  [[nodiscard]] bool may_access(const Range& range, Access access) const;
+
   /// The memory around `address` as running work sees it. Faults unless all `bytes` are in one range that
-  /// allows the access. Takes the lock itself.
-  [[nodiscard]] Window translate(Address address, std::size_t bytes, Access access) const;
+  /// allows the access, and waits while the path stalls. Takes the lock itself.
+  [[nodiscard]] Reach translate(Address address, std::size_t bytes, Access access) const;
+
+  /// Adds to the process's `Traffic`. Takes the lock itself.
+  void count(Mover mover, Access access, int place, std::uint64_t bytes) const;
 };
 
 /// Reports a bad access by running work on stderr, and throws `result`.

@@ -1,14 +1,18 @@
 #pragma once
 
 // What a test can ask of the simulated driver beyond the CUDA API. Needs neither cuda.h nor linking.
+// GPUs are named by their index in the machine, whatever CUDA_VISIBLE_DEVICES says.
 
 #include <dlfcn.h>
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <stdexcept>
 #include <string>
+
+#include "traffic.hpp"
 
 namespace peerlane::sim {
 
@@ -39,6 +43,11 @@ struct Counters {
   std::uint64_t graph_executables = 0;
   std::uint64_t user_objects = 0;     ///< Until their destructors have returned.
   std::uint64_t waiting_streams = 0;  ///< Those that stand at a cuStreamWaitValue64.
+
+  // A bit for each GPU.
+  std::uint64_t contexts = 0;
+  std::uint64_t contexts_ever = 0;
+  std::array<std::uint64_t, max_gpus> peer_access{};  ///< What each GPU's context has enabled.
 };
 
 /// Device and pinned memory, as a kernel sees it. The bytes must lie in one allocation or mapping that allows
@@ -60,6 +69,8 @@ using UserKernel = std::function<void(DeviceMemory&)>;
 extern "C" {
 [[gnu::visibility("default")]] void peerlane_sim_counters(peerlane::sim::Counters* counters);
 [[gnu::visibility("default")]] void peerlane_sim_fail(const char* calls);
+[[gnu::visibility("default")]] void peerlane_sim_take_traffic(peerlane::sim::Traffic* traffic);
+[[gnu::visibility("default")]] void peerlane_sim_faults(const char* faults);
 [[gnu::visibility("default")]] void peerlane_sim_fabric(bool available);
 [[gnu::visibility("default")]] int peerlane_sim_launch(void* stream, const peerlane::sim::UserKernel* kernel,
                                                        const char* name);
@@ -88,6 +99,29 @@ inline Counters counters() {
   return counters;
 }
 
+/// What has moved since the last call.
+inline Traffic take_traffic() {
+  Traffic traffic;
+  hook<decltype(peerlane_sim_take_traffic)>("peerlane_sim_take_traffic")(&traffic);
+  return traffic;
+}
+
+/// Breaks the hardware for this process, in place of earlier faults; "" mends it, and stalled work goes on.
+/// PEERLANE_SIM_FAULTS, read by cuInit and by nvmlInit, does the same. `faults` is a comma-separated list:
+///
+///   corrupt:0-1       The driver claims peer access, and what either reads from or writes to the other is
+///   wrong. corrupt_reads:0-1, corrupt_writes:0-1 stall:0-1         Work of either that touches the other's
+///   memory never ends. stall:0>1         Any of those, but only where GPU 0 does the work.
+///
+/// These show only in NVML, and only from the variable:
+///
+///   dead_link:0.3     NVLink 3 of GPU 0 is down.
+///   link_errors:0.3   It has counted errors.
+///   narrow:0          GPU 0's PCIe link has 4 of its 16 lanes.
+inline void set_faults(const char* faults) {
+  hook<decltype(peerlane_sim_faults)>("peerlane_sim_faults")(faults);
+}
+
 /// Makes the named calls fail from now on, in place of those named before; "" ends all failures.
 /// PEERLANE_SIM_FAIL, read by cuInit, does the same.
 ///
@@ -97,7 +131,7 @@ inline Counters counters() {
 inline void fail(const char* calls) { hook<decltype(peerlane_sim_fail)>("peerlane_sim_fail")(calls); }
 
 /// Whether this process can create and import fabric handles. At first it cannot, unless cuInit finds
-/// PEERLANE_SIM_FABRIC=1.
+/// PEERLANE_SIM_FABRIC=1, or the machine is of an NVLink domain and the variable is not 0.
 inline void set_fabric(bool available) {
   hook<decltype(peerlane_sim_fabric)>("peerlane_sim_fabric")(available);
 }

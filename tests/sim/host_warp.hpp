@@ -14,26 +14,42 @@ namespace peerlane::sim {
 class TranslationCache {
  public:
   TranslationCache(const Gpu& gpu, Access access) : gpu_(gpu), access_(access) {}
+  TranslationCache(const TranslationCache&) = delete;
+  TranslationCache& operator=(const TranslationCache&) = delete;
+
+  ~TranslationCache() {
+    for (const auto& [end, used] : by_end_) {
+      if (used.bytes > 0) gpu_.count(Mover::kernel, access_, used.place, used.bytes);
+    }
+  }
 
   template <class T>
   std::byte* find(Address address) {
     if (address % sizeof(T) != 0) fault_at(address, sizeof(T), "misaligned", CUDA_ERROR_MISALIGNED_ADDRESS);
     if (!last_->contains(address, sizeof(T))) look_up(address, sizeof(T));
+    last_->bytes += sizeof(T);
     return last_->at(address);
   }
 
+  /// Of the memory that was found last.
+  [[nodiscard]] bool corrupts() const { return last_->corrupts; }
+
  private:
+  struct Used : Reach {
+    std::uint64_t bytes = 0;
+  };
+
   [[gnu::noinline]] void look_up(Address address, std::size_t bytes) {
     last_ = &by_end_.lower_bound(address + 1)->second;
     if (last_->contains(address, bytes)) return;
-    const Window window = gpu_.translate(address, bytes, access_);
-    last_ = &(by_end_[window.end()] = window);
+    const Reach reach = gpu_.translate(address, bytes, access_);
+    last_ = &(by_end_[reach.end()] = {reach});
   }
 
   const Gpu& gpu_;
   Access access_;
-  std::map<Address, Window> by_end_{{~Address{0}, Window{}}};  // The empty window ends every search.
-  const Window* last_ = &by_end_.begin()->second;
+  std::map<Address, Used> by_end_{{~Address{0}, Used{}}};  // The empty window ends every search.
+  Used* last_ = &by_end_.begin()->second;
 };
 
 class HostWarp {
@@ -46,12 +62,17 @@ class HostWarp {
   T load(Word address) {
     T value;
     std::memcpy(&value, readable_.find<T>(address), sizeof(T));
+    if (readable_.corrupts()) [[unlikely]]
+      return corrupted(value, Access::read);
     return value;
   }
 
   template <class T>
   void store(Word address, const T& value) {
-    std::memcpy(writable_.find<T>(address), &value, sizeof(T));
+    std::byte* const to = writable_.find<T>(address);
+    std::memcpy(to, &value, sizeof(T));
+    if (writable_.corrupts()) [[unlikely]]
+      corrupt(to, sizeof(T), Access::write);
   }
 
   /// The body reads a program through a plain pointer, so only its first word is checked.
@@ -70,6 +91,12 @@ class HostWarp {
   }
 
  private:
+  template <class T>
+  static T corrupted(T value, Access access) {
+    corrupt(reinterpret_cast<std::byte*>(&value), sizeof(T), access);
+    return value;
+  }
+
   TranslationCache readable_;
   TranslationCache writable_;
 };

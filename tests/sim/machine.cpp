@@ -6,7 +6,7 @@
 #include <atomic>
 #include <cstdio>
 #include <cstdlib>
-#include <sstream>
+#include <set>
 #include <system_error>
 
 namespace peerlane::sim {
@@ -18,13 +18,19 @@ std::atomic<CUresult> gone = CUDA_SUCCESS;
 
 }  // namespace
 
-Machine::Machine() {
-  for (int ordinal = 0; ordinal < gpu_count; ++ordinal) gpus[ordinal].ordinal = ordinal;
+Gpu& Machine::gpu(CUdevice device) {
+  require(device >= 0 && device < std::ssize(gpus), CUDA_ERROR_INVALID_DEVICE);
+  return gpus[device];
 }
 
-Gpu& Machine::gpu(CUdevice device) {
-  require(device >= 0 && device < gpu_count, CUDA_ERROR_INVALID_DEVICE);
-  return gpus[device];
+Gpu& Machine::gpu(const CUmemLocation& location) {
+  require(location.type == CU_MEM_LOCATION_TYPE_DEVICE);
+  return gpu(location.id);
+}
+
+int Machine::ordinal_of(const Home& home) const {
+  const auto found = std::ranges::find(gpus, home, &Gpu::home);
+  return found != gpus.end() ? found->ordinal : -1;
 }
 
 std::shared_ptr<Stream> Machine::stream(CUstream handle) {
@@ -40,12 +46,21 @@ std::shared_ptr<Stream> Machine::stream(CUstream handle) {
 
 void Machine::initialise() {
   if (counters.initialised) return;
+  chassis = Chassis::from_environment();
+  if (chassis.clique != 0) has_fabric = true;
+  if (const char* list = std::getenv("PEERLANE_SIM_FAULTS")) faults = Faults(list);
   if (const char* calls = std::getenv("PEERLANE_SIM_FAIL")) set_failures(calls);
   if (const char* fabric = std::getenv("PEERLANE_SIM_FABRIC")) has_fabric = std::string_view(fabric) == "1";
   const CUresult injected = injected_failure("cuInit");
   require(injected == CUDA_SUCCESS, injected);
-  const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
-  require(visible == nullptr || (*visible != '\0' && *visible != '-'), CUDA_ERROR_NO_DEVICE);
+  const std::vector<int> visible = chassis.visible(std::getenv("CUDA_VISIBLE_DEVICES"));
+  require(!visible.empty(), CUDA_ERROR_NO_DEVICE);
+  require(std::set(visible.begin(), visible.end()).size() == visible.size(), CUDA_ERROR_INVALID_DEVICE);
+  gpus.resize(visible.size());
+  for (int ordinal = 0; ordinal < std::ssize(gpus); ++ordinal) {
+    gpus[ordinal].ordinal = ordinal;
+    gpus[ordinal].home = chassis.home(visible[ordinal]);
+  }
 
   pthread_atfork(nullptr, nullptr, [] { gone = CUDA_ERROR_NOT_INITIALIZED; });
   std::atexit([] { gone = CUDA_ERROR_DEINITIALIZED; });
@@ -54,8 +69,7 @@ void Machine::initialise() {
 
 void Machine::set_failures(std::string_view calls) {
   failures.clear();
-  std::istringstream list{std::string(calls)};
-  for (std::string entry; std::getline(list, entry, ',');) {
+  for (const std::string& entry : split(calls, ',')) {
     const std::size_t colon = entry.find(':');
     failures[entry.substr(0, colon)] = colon == std::string::npos
                                            ? CUDA_ERROR_UNKNOWN
@@ -86,6 +100,13 @@ void run_host_function(CUhostFn function, void* argument) {
   if (gone != CUDA_SUCCESS) return;
   const NoCudaCalls forbidden;
   function(argument);
+}
+
+Gpu& gpu_of(CUcontext context) {
+  for (Gpu& gpu : machine().gpus) {
+    if (context_of(gpu) == context) return gpu;
+  }
+  throw Failure{CUDA_ERROR_INVALID_CONTEXT};
 }
 
 Gpu& current_gpu() {
@@ -141,7 +162,20 @@ void peerlane_sim_counters(Counters* counters) {
   counters->graph_executables = machine().executables.size();
   for (const Gpu& gpu : machine().gpus) {
     counters->waiting_streams += std::ranges::count_if(gpu.streams, &Stream::is_waiting_for_value);
+    if (gpu.retains > 0) counters->contexts |= 1U << gpu.home.index;
+    counters->peer_access.at(gpu.home.index) = gpu.peers.to_ulong();
   }
+}
+
+void peerlane_sim_take_traffic(Traffic* traffic) {
+  const std::scoped_lock locked(machine().lock);
+  *traffic = std::exchange(machine().traffic, {});
+}
+
+void peerlane_sim_faults(const char* faults) {
+  const std::scoped_lock locked(machine().lock);
+  machine().faults = Faults(faults);
+  machine().progress.notify_all();
 }
 
 void peerlane_sim_fail(const char* calls) {

@@ -10,9 +10,12 @@
 #include <mutex>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "address_space.hpp"
 #include "capture.hpp"
+#include "chassis.hpp"
+#include "faults.hpp"
 #include "gpu.hpp"
 #include "graph.hpp"
 #include "handles.hpp"
@@ -40,12 +43,12 @@ struct Function {
 };
 
 struct Machine {
-  Machine();
-
   std::mutex lock;
   std::condition_variable_any progress;  ///< Some stream has finished some work.
 
-  std::array<Gpu, gpu_count> gpus;
+  Chassis chassis;
+  Faults faults;
+  std::vector<Gpu> gpus;  ///< The visible ones, by ordinal. It never changes once cuInit has succeeded.
   AddressSpace memory;
   Handles<CUstream, std::shared_ptr<Stream>> streams;
   Handles<CUevent, Event> events;
@@ -59,9 +62,13 @@ struct Machine {
   bool has_fabric = false;
 
   Counters counters;
+  Traffic traffic;
   std::map<std::string, CUresult, std::less<>> failures;
 
   Gpu& gpu(CUdevice device);
+  Gpu& gpu(const CUmemLocation& location);
+  /// -1 if this process does not see it.
+  [[nodiscard]] int ordinal_of(const Home& home) const;
   /// Resolves the default streams too, which need a current context.
   std::shared_ptr<Stream> stream(CUstream handle);
 
@@ -96,6 +103,10 @@ struct NoCudaCalls {
 void run_host_function(CUhostFn function, void* argument);
 
 inline CUcontext context_of(Gpu& gpu) { return reinterpret_cast<CUcontext>(&gpu); }
+Gpu& gpu_of(CUcontext context);
+
+/// Its default pool, the only one there is here.
+inline CUmemoryPool pool_of(Gpu& gpu) { return reinterpret_cast<CUmemoryPool>(&gpu.pool_users); }
 
 /// Refuses unless this thread's current context exists and has not faulted.
 Gpu& current_gpu();

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <cstdio>
 #include <cstring>
 #include <filesystem>
 #include <string>
@@ -17,11 +18,14 @@
 namespace peerlane::sim {
 namespace {
 
-std::array<std::atomic<std::size_t>, gpu_count> allocated;
+std::array<std::atomic<std::size_t>, max_gpus> allocated;
 std::atomic<std::uint64_t> last_id = std::uint64_t{1} << 32;  // Clear of the buffer ids.
 
 // The name is how an importer learns the GPU.
-std::string memfd_name(int gpu) { return "simulated-gpu-" + std::to_string(gpu); }
+std::string memfd_name(const Home& gpu) {
+  return "simulated-gpu-" + std::to_string(gpu.host) + "-" + std::to_string(gpu.clique) + "-" +
+         std::to_string(gpu.index);
+}
 
 struct stat status_of(int fd) {
   struct stat status = {};
@@ -47,27 +51,27 @@ FileId FileId::of(int fd) {
   return {status.st_dev, status.st_ino};
 }
 
-Storage::Storage(Descriptor file, std::size_t size, int gpu)
-    : file_(std::move(file)), size_(size), gpu_(gpu), data_(map(file_.get(), size)), id_(++last_id) {}
+Storage::Storage(Descriptor file, std::size_t size, const Home& home)
+    : file_(std::move(file)), size_(size), home_(home), data_(map(file_.get(), size)), id_(++last_id) {}
 
 Storage::~Storage() {
   munmap(data_, size_);
-  if (counted_) allocated[gpu_] -= size_;
+  if (counted_) allocated[home_.index] -= size_;
 }
 
-std::shared_ptr<Storage> Storage::on_gpu(int gpu, std::size_t size) {
+std::shared_ptr<Storage> Storage::on_gpu(const Home& gpu, std::size_t size) {
   require(size <= free_memory(gpu), CUDA_ERROR_OUT_OF_MEMORY);
   Descriptor file(memfd_create(memfd_name(gpu).c_str(), MFD_CLOEXEC));
   require(file.get() >= 0 && ftruncate(file.get(), static_cast<off_t>(size)) == 0, CUDA_ERROR_OUT_OF_MEMORY);
   std::shared_ptr<Storage> storage(new Storage(std::move(file), size, gpu));
-  allocated[gpu] += size;
+  allocated[gpu.index] += size;
   storage->counted_ = true;
   storage->scribble();
   return storage;
 }
 
 std::shared_ptr<Storage> Storage::on_host(std::size_t size) {
-  std::shared_ptr<Storage> storage(new Storage(Descriptor(), size, no_gpu));
+  std::shared_ptr<Storage> storage(new Storage(Descriptor(), size, {}));
   storage->scribble();
   return storage;
 }
@@ -75,9 +79,9 @@ std::shared_ptr<Storage> Storage::on_host(std::size_t size) {
 std::shared_ptr<Storage> Storage::imported(int fd) {
   std::error_code ignored;
   const std::string name = std::filesystem::read_symlink("/proc/self/fd/" + std::to_string(fd), ignored);
-  int gpu = 0;
-  while (gpu < gpu_count && name != "/memfd:" + memfd_name(gpu) + " (deleted)") ++gpu;
-  require(gpu < gpu_count);
+  Home gpu;
+  require(std::sscanf(name.c_str(), "/memfd:simulated-gpu-%d-%d-%d", &gpu.host, &gpu.clique, &gpu.index) ==
+          3);
   Descriptor file(fcntl(fd, F_DUPFD_CLOEXEC, 0));
   require(file.get() >= 0, CUDA_ERROR_OPERATING_SYSTEM);
   return std::shared_ptr<Storage>(new Storage(std::move(file), status_of(fd).st_size, gpu));
@@ -91,6 +95,6 @@ void Storage::scribble() {
   std::memset(data_ + size_ - bytes, garbage, bytes);
 }
 
-std::size_t free_memory(int gpu) { return gpu_memory - allocated[gpu]; }
+std::size_t free_memory(const Home& gpu) { return gpu_memory - allocated[gpu.index]; }
 
 }  // namespace peerlane::sim

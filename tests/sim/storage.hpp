@@ -7,6 +7,8 @@
 #include <memory>
 #include <utility>
 
+#include "chassis.hpp"
+
 namespace peerlane::sim {
 
 constexpr std::size_t round_up(std::size_t value, std::size_t unit) {
@@ -37,7 +39,7 @@ struct FileId {
 class Storage {
  public:
   /// A new memfd, whose size counts towards `gpu`'s memory while this process holds it.
-  static std::shared_ptr<Storage> on_gpu(int gpu, std::size_t size);
+  static std::shared_ptr<Storage> on_gpu(const Home& gpu, std::size_t size);
   static std::shared_ptr<Storage> on_host(std::size_t size);
   /// The storage behind a descriptor of `on_gpu`, in any process. Other descriptors are refused.
   static std::shared_ptr<Storage> imported(int fd);
@@ -49,28 +51,24 @@ class Storage {
   [[nodiscard]] std::byte* data() const { return data_; }
   [[nodiscard]] std::size_t size() const { return size_; }
   [[nodiscard]] int fd() const { return file_.get(); }
-  [[nodiscard]] int gpu() const { return gpu_; }
+  /// Only of device memory.
+  [[nodiscard]] const Home& home() const { return home_; }
   /// Never repeats in this process.
   [[nodiscard]] std::uint64_t id() const { return id_; }
 
  private:
-  static constexpr int no_gpu = -1;
-
-  Storage(Descriptor file, std::size_t size, int gpu);
+  Storage(Descriptor file, std::size_t size, const Home& home);
   void scribble();
 
   Descriptor file_;
   std::size_t size_;
-  int gpu_;
+  Home home_;
   std::byte* data_;
   std::uint64_t id_;
   bool counted_ = false;
 };
 
-constexpr int gpu_count = 1;
-constexpr std::size_t gpu_memory = std::size_t{32} << 30;
-
 /// How much of `gpu_memory` this process has not allocated.
-std::size_t free_memory(int gpu);
+std::size_t free_memory(const Home& gpu);
 
 }  // namespace peerlane::sim

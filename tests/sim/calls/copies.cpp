@@ -19,46 +19,63 @@ enum class Place { pageable, pinned, device };
 struct Operand {
   Address address;
   Place place;
+  const Gpu* by = nullptr;  ///< Whose engine touches it.
+
+  Operand operator+(std::size_t offset) const { return {address + offset, place, by}; }
 };
 
 Address address_of(const void* pointer) { return reinterpret_cast<Address>(pointer); }
 
-Operand operand(Address address, std::size_t bytes, Access access) {
+/// Where `gpu` has no access, the driver turns to the memory's own GPU. It finds that by itself only for
+/// cuMemAlloc memory; cuMemcpyPeer is told the `owner`.
+Operand operand(const Gpu& gpu, Address address, std::size_t bytes, Access access,
+                const Gpu* owner = nullptr) {
   require(address != 0);
   if (machine().memory.find(address) == nullptr) {
     require(!machine().memory.is_device_address(address));
-    return {address, Place::pageable};
+    return {address, Place::pageable, &gpu};
   }
   const auto ranges = machine().memory.covering({address, bytes});
   require(!ranges.empty());
-  for (const Range* range : ranges) require(range->allows(current_gpu().ordinal, access));
-  return {address, ranges.front()->on_host() ? Place::pinned : Place::device};
+  if (ranges.front()->origin == Origin::allocated) owner = &machine().gpu(ranges.front()->gpu);
+  for (const Gpu* by : {&gpu, owner}) {
+    const auto allowed = [&](const Range* range) { return by->may_access(*range, access); };
+    if (by != nullptr && std::ranges::all_of(ranges, allowed))
+      return {address, ranges.front()->on_host() ? Place::pinned : Place::device, by};
+  }
+  throw Failure{CUDA_ERROR_INVALID_VALUE};
 }
 
-/// Calls `visit(data, offset, size)` for each stretch of the operand. Addresses are translated as the work
-/// runs, so memory that went away since the call faults.
+/// Calls `visit(data, offset, size, corrupts)` for each stretch of the operand. Addresses are translated as
+/// the work runs, so memory that went away since the call faults.
 template <class Visit>
-void for_each_stretch(const Gpu& gpu, Operand operand, std::size_t bytes, Access access, Visit visit) {
-  if (operand.place == Place::pageable) return visit(reinterpret_cast<std::byte*>(operand.address), 0, bytes);
+void for_each_stretch(Operand operand, std::size_t bytes, Access access, Visit visit) {
   for (std::size_t offset = 0; offset < bytes;) {
     const Address address = operand.address + offset;
-    const Window window = gpu.translate(address, 1, access);
-    const std::size_t size = std::min<std::size_t>(bytes - offset, window.end() - address);
-    visit(window.at(address), offset, size);
+    const Reach reach = operand.place == Place::pageable
+                            ? Reach{{{address, bytes}, reinterpret_cast<std::byte*>(address), nullptr}}
+                            : operand.by->translate(address, 1, access);
+    const std::size_t size = std::min<std::size_t>(bytes - offset, reach.end() - address);
+    visit(reach.at(address), offset, size, reach.corrupts);
+    operand.by->count(Mover::engine, access, reach.place, size);
     offset += size;
   }
 }
 
-void move_bytes(const Gpu& gpu, Operand dst, Operand src, std::size_t bytes) {
-  for_each_stretch(gpu, dst, bytes, Access::write, [&](std::byte* to, std::size_t offset, std::size_t size) {
-    for_each_stretch(
-        gpu, {src.address + offset, src.place}, size, Access::read,
-        [&](const std::byte* from, std::size_t at, std::size_t part) { std::memmove(to + at, from, part); });
-  });
+void move_bytes(Operand dst, Operand src, std::size_t bytes) {
+  for_each_stretch(
+      dst, bytes, Access::write, [&](std::byte* to, std::size_t offset, std::size_t size, bool bad_write) {
+        for_each_stretch(src + offset, size, Access::read,
+                         [&](const std::byte* from, std::size_t at, std::size_t part, bool bad_read) {
+                           std::memmove(to + at, from, part);
+                           if (bad_read) corrupt(to + at, part, Access::read);
+                         });
+        if (bad_write) corrupt(to, size, Access::write);
+      });
 }
 
 Marker enqueue_copy(Stream& stream, Operand dst, Operand src, std::size_t bytes) {
-  return stream.enqueue([&gpu = stream.gpu(), dst, src, bytes] { move_bytes(gpu, dst, src, bytes); });
+  return stream.enqueue([dst, src, bytes] { move_bytes(dst, src, bytes); });
 }
 
 // Returns once the source is free for reuse, which is before the last bytes have landed.
@@ -66,20 +83,25 @@ void upload_staged(Stream& stream, Operand dst, Operand src, std::size_t bytes, 
   const std::size_t head = bytes - std::min(bytes, staging_bytes);
   if (head > 0 || mode == Mode::synchronous) wait_for({enqueue_copy(stream, dst, src, head)});
   const auto* source = reinterpret_cast<const std::byte*>(src.address);
-  stream.enqueue([&gpu = stream.gpu(), to = Operand{dst.address + head, dst.place},
-                  staged = std::vector(source + head, source + bytes)] {
-    move_bytes(gpu, to, {address_of(staged.data()), Place::pageable}, staged.size());
+  stream.enqueue([to = dst + head, staged = std::vector(source + head, source + bytes)] {
+    move_bytes(to, {address_of(staged.data()), Place::pageable, to.by}, staged.size());
   });
 }
 
 enum class Direction { any, to_device, from_device, within_device };
 
+/// The GPUs that cuMemcpyPeer names.
+struct Owners {
+  const Gpu* dst = nullptr;
+  const Gpu* src = nullptr;
+};
+
 void copy(Address to, Address from, std::size_t bytes, Direction direction, Mode mode,
-          CUstream handle = nullptr) {
+          CUstream handle = nullptr, Owners owners = {}) {
   const auto stream = machine().stream(handle);
   if (bytes == 0) return;
-  const Operand dst = operand(to, bytes, Access::write);
-  const Operand src = operand(from, bytes, Access::read);
+  const Operand dst = operand(stream->gpu(), to, bytes, Access::write, owners.dst);
+  const Operand src = operand(stream->gpu(), from, bytes, Access::read, owners.src);
   // Pinned memory has a device address too, so it may stand on either side.
   if (direction == Direction::to_device) require(dst.place != Place::pageable && src.place != Place::device);
   if (direction == Direction::from_device)
@@ -87,6 +109,7 @@ void copy(Address to, Address from, std::size_t bytes, Direction direction, Mode
   if (direction == Direction::within_device)
     require(dst.place != Place::pageable && src.place != Place::pageable);
   ++machine().counters.engine_copies;
+  if (dst.by != &stream->gpu() || src.by != &stream->gpu()) machine().traffic.staged_by_driver += bytes;
 
   if (Capture::of(*stream)) {
     enqueue_copy(*stream, dst, src, bytes);  // Even pageable memory is read only at each replay.
@@ -103,12 +126,14 @@ void copy(Address to, Address from, std::size_t bytes, Direction direction, Mode
 void fill(Address address, unsigned char value, std::size_t bytes, Mode mode, CUstream handle = nullptr) {
   const auto stream = machine().stream(handle);
   if (bytes == 0) return;
-  const Operand dst = operand(address, bytes, Access::write);
-  require(dst.place != Place::pageable);
-  const Marker done = stream->enqueue([&gpu = stream->gpu(), dst, value, bytes] {
-    for_each_stretch(
-        gpu, dst, bytes, Access::write,
-        [&](std::byte* data, std::size_t /*offset*/, std::size_t size) { std::memset(data, value, size); });
+  const Operand dst = operand(stream->gpu(), address, bytes, Access::write);
+  require(dst.place != Place::pageable && dst.by == &stream->gpu());
+  const Marker done = stream->enqueue([dst, value, bytes] {
+    for_each_stretch(dst, bytes, Access::write,
+                     [&](std::byte* data, std::size_t /*offset*/, std::size_t size, bool corrupts) {
+                       std::memset(data, value, size);
+                       if (corrupts) corrupt(data, size, Access::write);
+                     });
   });
   if (dst.place == Place::pinned && mode == Mode::synchronous) wait_for({done});
 }
@@ -149,6 +174,15 @@ CUresult cuMemcpyDtoHAsync_v2(void* dst, CUdeviceptr src, std::size_t bytes, CUs
 CUresult cuMemcpyDtoDAsync_v2(CUdeviceptr dst, CUdeviceptr src, std::size_t bytes, CUstream stream) {
   return call(__func__, Needs::context,
               [&] { copy(dst, src, bytes, Direction::within_device, Mode::asynchronous, stream); });
+}
+
+CUresult cuMemcpyPeerAsync(CUdeviceptr dst, CUcontext dst_context, CUdeviceptr src, CUcontext src_context,
+                           std::size_t bytes, CUstream stream) {
+  return call(__func__, Needs::context, [&] {
+    const Owners owners{&gpu_of(dst_context), &gpu_of(src_context)};
+    require(owners.dst->retains > 0 && owners.src->retains > 0, CUDA_ERROR_INVALID_CONTEXT);
+    copy(dst, src, bytes, Direction::within_device, Mode::asynchronous, stream, owners);
+  });
 }
 
 CUresult cuMemsetD8_v2(CUdeviceptr dst, unsigned char value, std::size_t bytes) {

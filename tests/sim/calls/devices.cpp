@@ -1,6 +1,7 @@
 // Initialisation, devices and contexts.
 
 #include <cstdio>
+#include <cstring>
 #include <utility>
 
 #include "machine.hpp"
@@ -8,13 +9,6 @@
 using namespace peerlane::sim;
 
 namespace {
-
-Gpu& gpu_of(CUcontext context) {
-  for (Gpu& gpu : machine().gpus) {
-    if (context_of(gpu) == context) return gpu;
-  }
-  throw Failure{CUDA_ERROR_INVALID_CONTEXT};
-}
 
 void push(Gpu& gpu) {
   ThreadState& thread = this_thread();
@@ -27,7 +21,7 @@ CUcontext top() {
   return thread.depth > 0 ? context_of(*thread.contexts[thread.depth - 1]) : nullptr;
 }
 
-int attribute_value(CUdevice_attribute attribute) {
+int attribute_value(CUdevice_attribute attribute, const Gpu& gpu) {
   switch (attribute) {
     case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK:
       return 1024;
@@ -38,7 +32,13 @@ int attribute_value(CUdevice_attribute attribute) {
     case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT:
       return 132;
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR:
-      return 9;
+      return machine().chassis.compute_major;
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR:
+      return machine().chassis.compute_minor;
+    case CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID:
+      return gpu_address(gpu.home.index).domain;
+    case CU_DEVICE_ATTRIBUTE_PCI_BUS_ID:
+      return gpu_address(gpu.home.index).bus;
     case CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING:
     case CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY:
     case CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED:
@@ -49,7 +49,9 @@ int attribute_value(CUdevice_attribute attribute) {
     case CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED:  // Even where cuMemCreate refuses them.
     case CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED:
       return 1;
-    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR:
+    case CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID:
+    case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED:
+    case CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED:
     case CU_DEVICE_ATTRIBUTE_INTEGRATED:
     case CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY:
     case CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS:
@@ -75,7 +77,7 @@ CUresult cuDriverGetVersion(int* version) {
 }
 
 CUresult cuDeviceGetCount(int* count) {
-  return call(__func__, Needs::init, [&] { pointee(count) = gpu_count; });
+  return call(__func__, Needs::init, [&] { pointee(count) = static_cast<int>(machine().gpus.size()); });
 }
 
 CUresult cuDeviceGet(CUdevice* device, int ordinal) {
@@ -85,23 +87,36 @@ CUresult cuDeviceGet(CUdevice* device, int ordinal) {
 CUresult cuDeviceGetName(char* name, int capacity, CUdevice device) {
   return call(__func__, Needs::init, [&] {
     require(capacity > 0);
-    std::snprintf(&pointee(name), capacity, "Simulated GPU %d", machine().gpu(device).ordinal);
+    machine().gpu(device);
+    std::snprintf(&pointee(name), capacity, "%s", machine().chassis.model.c_str());
   });
 }
 
 CUresult cuDeviceGetUuid_v2(CUuuid* uuid, CUdevice device) {
   return call(__func__, Needs::init, [&] {
-    CUuuid value{"simulated-gpu"};
-    value.bytes[sizeof(value.bytes) - 1] = static_cast<char>(machine().gpu(device).ordinal);
-    pointee(uuid) = value;
+    const auto bytes = machine().chassis.uuid(machine().gpu(device).home.index);
+    std::memcpy(&pointee(uuid), bytes.data(), bytes.size());
+  });
+}
+
+CUresult cuDeviceGetPCIBusId(char* text, int capacity, CUdevice device) {
+  return call(__func__, Needs::init, [&] {
+    require(capacity > 0);
+    const PciAddress address = gpu_address(machine().gpu(device).home.index);
+    std::snprintf(&pointee(text), capacity, "%04X:%02X:00.0", address.domain, address.bus);
+  });
+}
+
+CUresult cuDeviceTotalMem_v2(std::size_t* bytes, CUdevice device) {
+  return call(__func__, Needs::init, [&] {
+    machine().gpu(device);
+    pointee(bytes) = gpu_memory;
   });
 }
 
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {
-  return call(__func__, Needs::init, [&] {
-    machine().gpu(device);
-    pointee(value) = attribute_value(attribute);
-  });
+  return call(__func__, Needs::init,
+              [&] { pointee(value) = attribute_value(attribute, machine().gpu(device)); });
 }
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
@@ -145,6 +160,10 @@ CUresult cuCtxSetCurrent(CUcontext context) {
 
 CUresult cuCtxGetCurrent(CUcontext* context) {
   return call(__func__, Needs::init, [&] { pointee(context) = top(); });
+}
+
+CUresult cuCtxGetDevice(CUdevice* device) {
+  return call(__func__, Needs::context, [&] { pointee(device) = current_gpu().ordinal; });
 }
 
 CUresult cuCtxSynchronize() {

@@ -20,6 +20,9 @@
   X(CUDA_ERROR_NOT_FOUND, "there is no such symbol")                               \
   X(CUDA_ERROR_NOT_READY, "the work has not finished")                             \
   X(CUDA_ERROR_ILLEGAL_ADDRESS, "the GPU accessed an illegal address")             \
+  X(CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED, "peer access is enabled already")      \
+  X(CUDA_ERROR_PEER_ACCESS_NOT_ENABLED, "peer access is not enabled")              \
+  X(CUDA_ERROR_TOO_MANY_PEERS, "this GPU has all the peers that it can")           \
   X(CUDA_ERROR_CONTEXT_IS_DESTROYED, "the context was destroyed")                  \
   X(CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED, "the memory is registered already") \
   X(CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED, "the memory is not registered")         \

@@ -128,7 +128,7 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned blocks, unsigned grid_y, uns
   return call(__func__, Needs::context, [&] {
     const Function function = machine().functions[handle];
     const auto stream = machine().stream(stream_handle);
-    require(function.gpu == &stream->gpu(), CUDA_ERROR_INVALID_HANDLE);
+    require(function.gpu == &stream->gpu() && function.gpu == &current_gpu(), CUDA_ERROR_INVALID_HANDLE);
     require(extra == nullptr, CUDA_ERROR_NOT_SUPPORTED);
     require(pointee(parameters) != nullptr && shared_bytes <= max_dynamic_shared_bytes);
     require(blocks > 0 && blocks <= std::numeric_limits<int>::max());

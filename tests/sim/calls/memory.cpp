@@ -15,7 +15,7 @@ namespace {
 
 Address allocate(std::size_t size, Origin origin, const Gpu& gpu) {
   require(size > 0);
-  return machine().memory.place(Storage::on_gpu(gpu.ordinal, size), origin, gpu.ordinal).start;
+  return machine().memory.place(Storage::on_gpu(gpu.home, size), origin, gpu.ordinal).start;
 }
 
 void* allocate_pinned(std::size_t size) {
@@ -96,6 +96,8 @@ void describe(const Range* range, Address address, CUpointer_attribute attribute
       return write(known.storage ? known.storage->id() : known.buffer_id);
     case CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES:  // Its width is not documented, so this is the widest.
       return write(std::uint64_t{known.physical ? known.physical->handle_types : 0});
+    case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
+      return write(known.origin == Origin::pooled ? pool_of(machine().gpu(known.gpu)) : nullptr);
     case CU_POINTER_ATTRIBUTE_MAPPED:
       return write(1U);
     default:
@@ -109,7 +111,7 @@ extern "C" {
 
 CUresult cuMemGetInfo_v2(std::size_t* free, std::size_t* total) {
   return call(__func__, Needs::context, [&] {
-    if (free != nullptr) *free = free_memory(current_gpu().ordinal);
+    if (free != nullptr) *free = free_memory(current_gpu().home);
     if (total != nullptr) *total = gpu_memory;
   });
 }

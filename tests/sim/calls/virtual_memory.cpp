@@ -17,15 +17,10 @@ constexpr std::size_t granularity = std::size_t{2} << 20;
 
 bool is_granular(std::size_t size) { return size > 0 && size % granularity == 0; }
 
-int gpu_at(const CUmemLocation& location) {
-  require(location.type == CU_MEM_LOCATION_TYPE_DEVICE);
-  return machine().gpu(location.id).ordinal;
-}
-
-int gpu_for(const CUmemAllocationProp* properties) {
+const Gpu& gpu_for(const CUmemAllocationProp* properties) {
   require(pointee(properties).type == CU_MEM_ALLOCATION_TYPE_PINNED &&
           properties->win32HandleMetaData == nullptr);
-  return gpu_at(properties->location);
+  return machine().gpu(properties->location);
 }
 
 constexpr unsigned by_descriptor = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
@@ -44,10 +39,16 @@ CUmemGenericAllocationHandle add_physical(std::shared_ptr<Storage> storage, unsi
 // A descriptor comes by value, and stays the caller's to close.
 std::shared_ptr<Storage> import_storage(void* shareable, unsigned type) {
   require_available(type);
-  if (type == by_fabric) return Export::read(shareable, Export::Kind::fabric).open();
   const auto fd = reinterpret_cast<std::intptr_t>(shareable);
-  require(type == by_descriptor && fd == static_cast<int>(fd));
-  return Storage::imported(static_cast<int>(fd));
+  require(type == by_fabric || (type == by_descriptor && fd == static_cast<int>(fd)));
+  auto storage = type == by_fabric ? Export::read(shareable, Export::Kind::fabric).open()
+                                   : Storage::imported(static_cast<int>(fd));
+  const Chassis& chassis = machine().chassis;
+  if (storage->home().host != chassis.host) {
+    require(type == by_fabric);
+    require(chassis.shares_domain_with(storage->home()), CUDA_ERROR_NOT_PERMITTED);
+  }
+  return storage;
 }
 
 /// The mappings that make up `span` exactly.
@@ -73,10 +74,10 @@ CUresult cuMemGetAllocationGranularity(std::size_t* bytes, const CUmemAllocation
 CUresult cuMemCreate(CUmemGenericAllocationHandle* handle, std::size_t size,
                      const CUmemAllocationProp* properties, unsigned long long flags) {
   return call(__func__, Needs::init, [&] {
-    const int gpu = gpu_for(properties);
+    const Gpu& gpu = gpu_for(properties);
     require(handle != nullptr && is_granular(size) && flags == 0);
     require_available(properties->requestedHandleTypes);
-    *handle = add_physical(Storage::on_gpu(gpu, size), properties->requestedHandleTypes);
+    *handle = add_physical(Storage::on_gpu(gpu.home, size), properties->requestedHandleTypes);
   });
 }
 
@@ -104,7 +105,7 @@ CUresult cuMemGetAllocationPropertiesFromHandle(CUmemAllocationProp* properties,
     properties->type = CU_MEM_ALLOCATION_TYPE_PINNED;
     properties->requestedHandleTypes = static_cast<CUmemAllocationHandleType>(physical.handle_types);
     properties->location.type = CU_MEM_LOCATION_TYPE_DEVICE;
-    properties->location.id = physical.storage->gpu();
+    properties->location.id = machine().ordinal_of(physical.storage->home());
   });
 }
 
@@ -133,7 +134,7 @@ CUresult cuMemMap(CUdeviceptr address, std::size_t size, std::size_t offset,
     require(offset == 0 && size == storage->size(), CUDA_ERROR_NOT_SUPPORTED);
     require(machine().memory.reservation(address).contains(address, size));
     const Window window{{address, size}, storage->data(), storage};
-    machine().memory.add(window, Origin::mapped, storage->gpu()).physical = physical;
+    machine().memory.add(window, Origin::mapped, machine().ordinal_of(storage->home())).physical = physical;
   });
 }
 
@@ -148,10 +149,26 @@ CUresult cuMemSetAccess(CUdeviceptr address, std::size_t size, const CUmemAccess
                         std::size_t count) {
   return call(__func__, Needs::init, [&] {
     require(grants != nullptr && count > 0);
-    for (Range* range : whole_mappings({address, size})) {
-      for (const CUmemAccessDesc& grant : std::span(grants, count))
-        range->access[gpu_at(grant.location)] = grant.flags;
+    const std::vector<Range*> ranges = whole_mappings({address, size});
+    for (const CUmemAccessDesc& grant : std::span(grants, count)) {
+      const Gpu& gpu = machine().gpu(grant.location);
+      for (const Range* range : ranges) {
+        require(grant.flags == CU_MEM_ACCESS_FLAGS_PROT_NONE || gpu.can_reach(range->storage->home()),
+                CUDA_ERROR_INVALID_DEVICE);
+      }
     }
+    for (Range* range : ranges) {
+      for (const CUmemAccessDesc& grant : std::span(grants, count))
+        range->access[grant.location.id] = grant.flags;
+    }
+  });
+}
+
+CUresult cuMemGetAccess(unsigned long long* flags, const CUmemLocation* location, CUdeviceptr address) {
+  return call(__func__, Needs::init, [&] {
+    const Range* range = machine().memory.find(address);
+    require(range != nullptr && range->origin == Origin::mapped);
+    pointee(flags) = range->access[machine().gpu(pointee(location)).ordinal];
   });
 }
 
