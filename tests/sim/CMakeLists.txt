@@ -1,14 +1,23 @@
-# A stand-in for the CUDA driver, chosen with LD_LIBRARY_PATH=<build>/sim. It is never installed.
+# Stand-ins for the CUDA driver and NVML, chosen with LD_LIBRARY_PATH=<build>/sim. They are never installed.
 
 find_package(Threads REQUIRED)
 find_package(GTest REQUIRED)
 
+add_library(peerlane_sim_hardware OBJECT chassis.cpp faults.cpp)
+set_target_properties(peerlane_sim_hardware PROPERTIES POSITION_INDEPENDENT_CODE ON)
+
+add_library(peerlane_sim_nvml SHARED nvml.cpp)
+target_include_directories(peerlane_sim_nvml PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(peerlane_sim_nvml PRIVATE peerlane_sim_hardware)
+set_target_properties(peerlane_sim_nvml PROPERTIES
+  OUTPUT_NAME nvidia-ml
+  SUFFIX .so.1
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/sim)
+
 add_library(peerlane_sim_cuda SHARED
   address_space.cpp
   capture.cpp
-  chassis.cpp
   export.cpp
-  faults.cpp
   gpu.cpp
   graph.cpp
   machine.cpp
@@ -28,7 +37,9 @@ add_library(peerlane_sim_cuda SHARED
   calls/virtual_memory.cpp)
 target_include_directories(peerlane_sim_cuda PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src)
 target_include_directories(peerlane_sim_cuda SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
-target_link_libraries(peerlane_sim_cuda PRIVATE Threads::Threads)
+target_link_libraries(peerlane_sim_cuda PRIVATE peerlane_sim_hardware Threads::Threads)
+# Or the real NVML would describe one machine, and this driver another.
+add_dependencies(peerlane_sim_cuda peerlane_sim_nvml)
 if(PEERLANE_SANITIZE STREQUAL "thread")
   # It takes glibc's freeing of a dlopened library's thread-local storage for a race.
   target_compile_options(peerlane_sim_cuda PRIVATE -ftls-model=initial-exec)
