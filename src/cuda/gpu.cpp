@@ -42,12 +42,17 @@ bool has_context(int gpu) {
 }
 
 template <class Wanted>
-std::optional<int> first_gpu_in_use(Wanted&& wanted) {
+std::optional<int> first_gpu(Wanted&& wanted) {
   if (kernel_image() == nullptr || !driver_in_use()) return std::nullopt;
   for (int gpu = 0, count = visible_gpus(); gpu < count; ++gpu) {
-    if (has_context(gpu) && wanted(gpu)) return gpu;
+    if (wanted(gpu)) return gpu;
   }
   return std::nullopt;
+}
+
+template <class Wanted>
+std::optional<int> first_gpu_in_use(Wanted&& wanted) {
+  return first_gpu([&](int gpu) { return has_context(gpu) && wanted(gpu); });
 }
 
 }  // namespace
@@ -66,6 +71,10 @@ Uuid uuid_of(int gpu) {
   Uuid uuid{};
   check(driver().cuDeviceGetUuid_v2(&uuid, handle_of(gpu)), "reading a GPU's UUID");
   return uuid;
+}
+
+std::optional<int> find_gpu(const Uuid& uuid) {
+  return first_gpu([&](int gpu) { return uuid_of(gpu) == uuid; });
 }
 
 std::optional<int> find_gpu_in_use(const Uuid& uuid) {

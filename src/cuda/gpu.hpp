@@ -14,7 +14,10 @@ void require_gpu(int gpu);
 
 Uuid uuid_of(int gpu);
 
-/// This process's number for a GPU, if it sees that GPU and has a context on it. Creates none.
+/// This process's number for a GPU, if it sees that GPU. Nothing before it has initialised CUDA.
+std::optional<int> find_gpu(const Uuid& uuid);
+
+/// The same, if it also has a context on it. Creates none.
 std::optional<int> find_gpu_in_use(const Uuid& uuid);
 
 /// Some GPU on which this process has a context.

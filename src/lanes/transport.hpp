@@ -23,7 +23,8 @@ class Transport {
   /// Map, the owner's half: offers the allocations that hold a range. Throws `Unsupported` if such memory is
   /// never mapped, and otherwise `Error` with the cause.
   virtual wire::Offer offer(memory::Address address, std::uint64_t size, Device device) const;
-  /// Map, the peer's half. `gpu` is this process's number for the GPU that the memory is on, if it is on one.
+  /// Map, the peer's half. `gpu` is this process's number for the GPU that will touch it, if it is GPU
+  /// memory.
   virtual std::shared_ptr<memory::Block> map(const wire::Offer& offer, int gpu) const;
 
   /// Access: reads far runs into near ones of the same total length, without the owner's help.

@@ -22,6 +22,9 @@ class Block {
 
   /// Lets GPUs reach host memory directly from now on, if the driver will.
   virtual void pin(int /*gpu*/) {}
+
+  /// Lets one more GPU reach it. False if that GPU needs a mapping of its own. Throws if the driver refuses.
+  virtual bool admit(int /*gpu*/) { return true; }
 };
 
 /// A block that peers can map by its descriptor.

@@ -57,9 +57,13 @@ class GpuBlock final : public Block {
     mapped_ += size;
   }
 
-  void grant_access() {
-    const cuda::AccessDescription access{{.id = gpu_}};
+  /// Only cuMem memory has access for each GPU. A legacy handle is open in one context.
+  bool admit(int gpu) override {
+    if (mapped_ == 0) return false;
+    const cuda::OnGpu on_gpu(gpu);
+    const cuda::AccessDescription access{{.id = gpu}};
     check(driver().cuMemSetAccess(address_, mapped_, &access, 1), "granting access to GPU memory");
+    return true;
   }
 
  private:
@@ -107,7 +111,7 @@ Allocation allocate_on_gpu(std::uint64_t size, int gpu, Fill fill) {
     block.reserve(allocation.size, doing.c_str());
     check(driver().cuMemCreate(&handle, allocation.size, &properties, 0), doing.c_str());
     block.append(handle, allocation.size);
-    block.grant_access();
+    block.admit(gpu);
   });
 
   int fd = -1;
@@ -139,7 +143,7 @@ std::shared_ptr<Block> map_on_gpu(std::span<const ChunkHandle> chunks, int gpu) 
   return make_block(gpu, [&](GpuBlock& block) {
     block.reserve(size, "reserving GPU addresses");
     for (const ChunkHandle& chunk : chunks) block.append(import_chunk(chunk), chunk.size);
-    block.grant_access();
+    block.admit(gpu);
   });
 }
 

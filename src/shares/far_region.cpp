@@ -10,7 +10,7 @@ FarRegion::FarRegion(wire::Region description, const std::map<std::uint64_t, std
     : gpu_(description.gpu), segments_(std::move(description.segments)) {
   if (segments_.addresses.size() != segments_.sizes.size()) wire::throw_malformed();
   if (!description.obstacle.empty()) {
-    attempt_.obstacle = {os::printable(description.obstacle), description.unexpected};
+    obstacle_ = {os::printable(description.obstacle), description.unexpected};
     return;
   }
   if (description.offers.size() != segments_.sizes.size()) wire::throw_malformed();
@@ -28,23 +28,31 @@ std::optional<int> FarRegion::local_gpu() {
   return local_gpu_ < 0 ? std::nullopt : std::optional(local_gpu_.load());
 }
 
-FarRegion::Attempt FarRegion::map() {
+std::optional<int> FarRegion::visible_gpu() {
+  if (gpu_ && visible_gpu_ < 0) visible_gpu_ = cuda::find_gpu(gpu_->uuid).value_or(-1);
+  return visible_gpu_ < 0 ? std::nullopt : std::optional(visible_gpu_.load());
+}
+
+FarRegion::Attempt FarRegion::map(std::optional<int> user) {
+  const std::optional<int> own_gpu = gpu_ ? local_gpu() : 0;
+  if (!user || !gpu_) user = own_gpu;
   // Mapping is done outside the lock, which the control thread takes to forget the region.
   std::vector<std::shared_ptr<Import>> imports;
   {
     const std::lock_guard lock(mutex_);
-    if (forgotten_ || attempt_.mapping || !attempt_.obstacle.cause.empty()) return attempt_;
+    if (forgotten_ || !obstacle_.cause.empty()) return {nullptr, obstacle_};
+    if (!user)
+      return {nullptr,
+              {"this process has no CUDA context on the far memory's GPU, and none is made unasked"}};
+    if (const auto earlier = attempts_.find(*user); earlier != attempts_.end()) return earlier->second;
     imports = imports_;
   }
-  const std::optional<int> gpu = local_gpu();
-  if (gpu_ && !gpu)
-    return {nullptr, {"this process has no CUDA context on the far memory's GPU, and none is made unasked"}};
 
   Attempt attempt;
   try {
     auto mapping = std::make_shared<Mapping>();
     for (std::size_t i = 0; i < imports.size(); ++i) {
-      mapping->blocks.push_back(imports[i]->map(gpu.value_or(0)));
+      mapping->blocks.push_back(imports[i]->map(*user));
       mapping->addresses.push_back(mapping->blocks.back()->address() +
                                    imports[i]->offset_of(segments_.addresses[i]));
     }
@@ -53,16 +61,21 @@ FarRegion::Attempt FarRegion::map() {
     attempt.obstacle = {error.what(), true};
   }
   const std::lock_guard lock(mutex_);
-  if (!forgotten_ && !attempt_.mapping) attempt_ = std::move(attempt);
-  // Imports that are not mapped hold descriptors.
-  if (!attempt_.mapping) imports_.clear();
-  return attempt_;
+  if (forgotten_) return {};
+  Attempt& kept = attempts_[*user];
+  if (!kept.mapping) kept = std::move(attempt);
+  // Imports that are not mapped hold descriptors, and where its own GPU fails no other will succeed.
+  if (!kept.mapping && user == own_gpu && attempts_.size() == 1) {
+    obstacle_ = kept.obstacle;
+    imports_.clear();
+  }
+  return kept;
 }
 
 std::vector<std::shared_ptr<Import>> FarRegion::forget() {
   const std::lock_guard lock(mutex_);
   forgotten_ = true;
-  attempt_.mapping = nullptr;
+  attempts_.clear();
   return std::exchange(imports_, {});
 }
 

@@ -33,10 +33,16 @@ class FarRegion {
   /// This process's number for the region's GPU, if it uses that GPU.
   std::optional<int> local_gpu();
 
-  /// Maps it the first time. A failure is remembered, since trying again would slow every transfer.
-  Attempt map();
+  /// The same, whether or not it uses it. Nothing if that GPU is hidden from it, or on another machine.
+  std::optional<int> visible_gpu();
+  /// Only of GPU memory.
+  const wire::Bits128& uuid() const { return gpu_->uuid; }
 
-  /// Drops the mapping. Transfers that are running keep theirs until they end. Gives the imports, which may
+  /// Maps it the first time. A failure is remembered, since trying again would slow every transfer.
+  /// GPU memory is mapped for `user` to touch, which by default is `local_gpu`.
+  Attempt map(std::optional<int> user = {});
+
+  /// Drops the mappings. Transfers that are running keep theirs until they end. Gives the imports, which may
   /// repeat, for a caller who wants them to stay mapped.
   std::vector<std::shared_ptr<Import>> forget();
 
@@ -44,10 +50,12 @@ class FarRegion {
   std::optional<wire::Region::Gpu> gpu_;
   layout::Segments segments_;
   std::atomic<int> local_gpu_ = -1;
+  std::atomic<int> visible_gpu_ = -1;
 
   std::mutex mutex_;
   std::vector<std::shared_ptr<Import>> imports_;  ///< By segment.
-  Attempt attempt_;
+  route::Obstacle obstacle_;                      ///< In the way of every user.
+  std::map<int, Attempt> attempts_;               ///< By user.
   bool forgotten_ = false;
 };
 

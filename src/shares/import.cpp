@@ -45,11 +45,14 @@ bool Import::contradicts(const Import& other) const {
 
 std::shared_ptr<memory::Block> Import::map(int gpu) {
   const std::lock_guard lock(mutex_);
-  if (!block_) block_ = lanes::transport(offer_.lane).map(offer_, gpu);
+  if (const auto known = blocks_.find(gpu); known != blocks_.end()) return known->second;
+  std::shared_ptr<memory::Block> block = blocks_.empty() ? nullptr : blocks_.begin()->second;
+  if (!block || !block->admit(gpu)) block = lanes::transport(offer_.lane).map(offer_, gpu);
+  blocks_[gpu] = block;
   offer_.attached = nullptr;
   offer_.parts.clear();
   is_mapped_ = true;
-  return block_;
+  return block;
 }
 
 }  // namespace peerlane::shares

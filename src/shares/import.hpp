@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <map>
 #include <mutex>
 
 #include "memory/block.hpp"
@@ -25,6 +26,7 @@ class Import {
   /// True if the two have different memory at one address of one owner, so that the older has been freed.
   bool contradicts(const Import& other) const;
 
+  /// So that `gpu` reaches it, if it is GPU memory.
   std::shared_ptr<memory::Block> map(int gpu);
 
   /// True once it is mapped, unless that cost nothing. Does not wait for a mapping that is under way.
@@ -42,9 +44,9 @@ class Import {
   std::vector<Extent> extents_;
   std::atomic<bool> is_mapped_ = false;
 
-  std::mutex mutex_;  ///< For the block, and for the offer's descriptors, which go once it is mapped.
+  std::mutex mutex_;  ///< For the blocks, and for the offer's descriptors, which go once it is mapped.
   wire::Offer offer_;
-  std::shared_ptr<memory::Block> block_;
+  std::map<int, std::shared_ptr<memory::Block>> blocks_;  ///< By the GPU that reaches it.
 };
 
 }  // namespace peerlane::shares
