@@ -21,12 +21,15 @@ using FunctionHandle = struct OpaqueFunction*;
 using GraphHandle = struct OpaqueGraph*;
 using GraphNodeHandle = struct OpaqueGraphNode*;
 using UserObjectHandle = struct OpaqueUserObject*;
+using PoolHandle = struct OpaquePool*;
 using HostFunction = void (*)(void*);
 using Uuid = std::array<std::uint8_t, 16>;
 using IpcHandle = std::array<std::uint8_t, 64>;
 
 constexpr Result success = 0;
 constexpr Result not_ready = 600;
+constexpr Result peer_access_already_enabled = 704;
+constexpr Result peer_access_not_enabled = 705;
 
 enum class PointerAttribute : int {
   memory_type = 2,
@@ -37,6 +40,7 @@ enum class PointerAttribute : int {
   is_legacy_ipc_capable = 10,
   range_start = 11,
   range_size = 12,
+  mempool_handle = 17,
   mapping_size = 18,
   mapping_start = 19,
   memory_block_id = 20,
@@ -68,10 +72,13 @@ struct AccessDescription {
   X(cuDeviceGet, int*, int)                                                                               \
   X(cuDeviceGetName, char*, int, int)                                                                     \
   X(cuDeviceGetUuid_v2, Uuid*, int)                                                                       \
+  X(cuDeviceCanAccessPeer, int*, int, int)                                                                \
   X(cuDevicePrimaryCtxRetain, ContextHandle*, int)                                                        \
   X(cuDevicePrimaryCtxGetState, int, unsigned*, int*)                                                     \
   X(cuCtxPushCurrent_v2, ContextHandle)                                                                   \
   X(cuCtxPopCurrent_v2, ContextHandle*)                                                                   \
+  X(cuCtxEnablePeerAccess, ContextHandle, unsigned)                                                       \
+  X(cuCtxDisablePeerAccess, ContextHandle)                                                                \
   X(cuThreadExchangeStreamCaptureMode, int*)                                                              \
   X(cuPointerGetAttribute, void*, PointerAttribute, Address)                                              \
   X(cuPointerGetAttributes, unsigned, const PointerAttribute*, void**, Address)                           \
@@ -93,6 +100,9 @@ struct AccessDescription {
   X(cuMemMap, Address, std::size_t, std::size_t, AllocationHandle, std::uint64_t)                         \
   X(cuMemUnmap, Address, std::size_t)                                                                     \
   X(cuMemSetAccess, Address, std::size_t, const AccessDescription*, std::size_t)                          \
+  X(cuMemGetAccess, unsigned long long*, const Location*, Address)                                        \
+  X(cuMemPoolSetAccess, PoolHandle, const AccessDescription*, std::size_t)                                \
+  X(cuMemPoolGetAccess, int*, PoolHandle, Location*)                                                      \
   X(cuMemExportToShareableHandle, void*, AllocationHandle, int, std::uint64_t)                            \
   X(cuMemImportFromShareableHandle, AllocationHandle*, void*, int)                                        \
   X(cuIpcGetMemHandle, IpcHandle*, Address)                                                               \

@@ -19,28 +19,6 @@ int visible_gpus() {
   return std::min(count, max_gpus);
 }
 
-int handle_of(int gpu) {
-  int device = 0;
-  check(driver().cuDeviceGet(&device, gpu), "finding a GPU");
-  return device;
-}
-
-/// Retained for the life of the process, as the CUDA runtime does.
-ContextHandle primary_context(int gpu) {
-  if (gpu >= 0 && gpu < max_gpus && retained_contexts[gpu] != nullptr) return retained_contexts[gpu];
-  require_gpu(gpu);
-  ContextHandle context = nullptr;
-  check(driver().cuDevicePrimaryCtxRetain(&context, handle_of(gpu)), "creating a CUDA context");
-  return retained_contexts[gpu] = context;
-}
-
-bool has_context(int gpu) {
-  unsigned flags = 0;
-  int active = 0;
-  return retained_contexts[gpu] != nullptr ||
-         (driver().cuDevicePrimaryCtxGetState(handle_of(gpu), &flags, &active) == success && active != 0);
-}
-
 template <class Wanted>
 std::optional<int> first_gpu(Wanted&& wanted) {
   if (kernel_image() == nullptr || !driver_in_use()) return std::nullopt;
@@ -65,6 +43,27 @@ void require_gpu(int gpu) {
   if (const int count = visible_gpus(); gpu < 0 || gpu >= count) {
     throw Unsupported(fmt::format("there is no cuda:{}; this process sees {} GPU(s)", gpu, count));
   }
+}
+
+int handle_of(int gpu) {
+  int device = 0;
+  check(driver().cuDeviceGet(&device, gpu), "finding a GPU");
+  return device;
+}
+
+ContextHandle primary_context(int gpu) {
+  if (gpu >= 0 && gpu < max_gpus && retained_contexts[gpu] != nullptr) return retained_contexts[gpu];
+  require_gpu(gpu);
+  ContextHandle context = nullptr;
+  check(driver().cuDevicePrimaryCtxRetain(&context, handle_of(gpu)), "creating a CUDA context");
+  return retained_contexts[gpu] = context;
+}
+
+bool has_context(int gpu) {
+  unsigned flags = 0;
+  int active = 0;
+  return retained_contexts[gpu] != nullptr ||
+         (driver().cuDevicePrimaryCtxGetState(handle_of(gpu), &flags, &active) == success && active != 0);
 }
 
 Uuid uuid_of(int gpu) {

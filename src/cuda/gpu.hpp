@@ -12,6 +12,15 @@ constexpr int max_gpus = 64;
 /// Throws `Unsupported`, with the cause, unless this build can use that GPU here.
 void require_gpu(int gpu);
 
+/// The driver's `CUdevice`.
+int handle_of(int gpu);
+
+/// Created if need be, and retained for the life of the process, as the CUDA runtime does.
+ContextHandle primary_context(int gpu);
+
+/// Whether the application or peerlane has created it.
+bool has_context(int gpu);
+
 Uuid uuid_of(int gpu);
 
 /// This process's number for a GPU, if it sees that GPU. Nothing before it has initialised CUDA.

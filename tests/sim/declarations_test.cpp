@@ -15,6 +15,8 @@ namespace {
 
 static_assert(success == CUDA_SUCCESS);
 static_assert(not_ready == CUDA_ERROR_NOT_READY);
+static_assert(peer_access_already_enabled == CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED);
+static_assert(peer_access_not_enabled == CUDA_ERROR_PEER_ACCESS_NOT_ENABLED);
 
 constexpr bool same(PointerAttribute ours, CUpointer_attribute real) {
   return static_cast<int>(ours) == real;
@@ -27,6 +29,7 @@ static_assert(same(PointerAttribute::device_ordinal, CU_POINTER_ATTRIBUTE_DEVICE
 static_assert(same(PointerAttribute::is_legacy_ipc_capable, CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE));
 static_assert(same(PointerAttribute::range_start, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR));
 static_assert(same(PointerAttribute::range_size, CU_POINTER_ATTRIBUTE_RANGE_SIZE));
+static_assert(same(PointerAttribute::mempool_handle, CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE));
 static_assert(same(PointerAttribute::mapping_size, CU_POINTER_ATTRIBUTE_MAPPING_SIZE));
 static_assert(same(PointerAttribute::mapping_start, CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR));
 static_assert(same(PointerAttribute::memory_block_id, CU_POINTER_ATTRIBUTE_MEMORY_BLOCK_ID));
