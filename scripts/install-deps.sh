@@ -33,7 +33,7 @@ program make make
 program g++ g++
 program cmake cmake
 program ninja ninja-build
-libraries libssl-dev libfmt-dev libspdlog-dev libcli11-dev nlohmann-json3-dev
+libraries libssl-dev libfmt-dev libspdlog-dev libcli11-dev nlohmann-json3-dev libhwloc-dev libpugixml-dev
 
 if [[ $purpose != build ]]; then
   program ccache ccache

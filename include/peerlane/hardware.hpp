@@ -19,6 +19,7 @@ struct PcieLink {
   std::optional<int> width;
   std::optional<int> max_generation;
   std::optional<int> max_width;
+  std::optional<double> gb_per_s;  ///< The nominal rate, which hwloc gives in place of the above.
 
   friend bool operator==(const PcieLink&, const PcieLink&) = default;
 };
@@ -68,7 +69,7 @@ struct ComputeCapability {
 /// Its id has the number that `nvidia-smi` gives it.
 struct Gpu : PciDevice {
   std::string uuid;  ///< Such as "GPU-5c0ffee0-...".
-  /// The N of "cuda:N" in this process. Only `Topology::discover` gives it, and only to visible GPUs.
+  /// The N of "cuda:N" in the process that discovered it, if that could see it.
   std::optional<int> cuda_index;
   std::optional<std::uint64_t> memory_bytes;
   std::optional<ComputeCapability> compute_capability;

@@ -22,8 +22,8 @@ struct Model;
 /// A machine: its GPUs and NICs, and how they are joined. A value, and cheap to copy.
 ///
 /// A device is named by its id ("GPU0", "NIC1"), its bus id, its UUID, a NIC's name or interface, a GPU's
-/// bare number ("0" is "GPU0"), or "cuda:N". That last is this process's GPU N in a discovered topology, and
-/// "GPUN" in a loaded one. A name that fits no device throws `std::invalid_argument`.
+/// bare number ("0" is "GPU0"), or "cuda:N". That last goes by `Gpu::cuda_index` in a discovered topology,
+/// saved or not, and is "GPUN" in any other. A name that fits no device throws `std::invalid_argument`.
 class PEERLANE_API Topology {
  public:
   /// What a tool printed or wrote, in any of the formats that `load` takes.

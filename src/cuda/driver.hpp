@@ -72,6 +72,8 @@ struct AccessDescription {
   X(cuDeviceGet, int*, int)                                                                               \
   X(cuDeviceGetName, char*, int, int)                                                                     \
   X(cuDeviceGetUuid_v2, Uuid*, int)                                                                       \
+  X(cuDeviceGetAttribute, int*, int, int)                                                                 \
+  X(cuDeviceTotalMem_v2, std::size_t*, int)                                                               \
   X(cuDeviceCanAccessPeer, int*, int, int)                                                                \
   X(cuDevicePrimaryCtxRetain, ContextHandle*, int)                                                        \
   X(cuDevicePrimaryCtxGetState, int, unsigned*, int*)                                                     \

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+namespace peerlane::topology {
+
+/// Reads a file or a pipe to its end. Throws `Error` if it cannot.
+std::string read_file(const std::filesystem::path& path);
+
+/// A file that is there already is replaced whole or not at all.
+void write_file(const std::filesystem::path& path, std::string_view text);
+
+}  // namespace peerlane::topology

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "topology/model.hpp"
+#include "topology/text.hpp"
+
+namespace peerlane::topology {
+
+/// What one table, block or document says of a machine.
+struct Reading {
+  /// Where two differ, the earlier kind wins: the later ones hold classes that we worked out ourselves.
+  enum class Kind : std::uint8_t { nvidia, saved, hwloc, nccl };
+
+  Kind kind = Kind::nvidia;
+  Place place;
+  Model model;
+  bool lists_every_gpu = false;
+};
+
+/// Everything that a dump holds, in whatever formats. There is at least one.
+std::vector<Reading> read_dump(std::string_view bytes, const std::string& name);
+
+/// One machine from all of them, with all that follows from it.
+Model combine(std::vector<Reading> readings);
+
+// A reader for each format. All throw `std::invalid_argument`, with the line and the cause.
+
+/// `nvidia-smi topo -m`, `-mp` and `-p2p`.
+std::vector<Reading> read_smi_matrices(std::span<const Word> words, const std::string& name);
+
+/// `nvidia-smi nvlink` and `nvidia-smi -L`.
+std::vector<Reading> read_smi_nvlinks(std::span<const Word> words, const std::string& name);
+
+Reading read_nccl_xml(std::string_view xml, const Place& start);
+Reading read_hwloc_xml(std::string_view xml, const Place& start);
+
+/// Reads the value at the start of the text, and moves the text past it.
+Reading read_json(std::string_view& text, const Place& start);
+
+std::string write_json(const Model& model);
+
+constexpr std::string_view json_format_name = "peerlane-topology";
+constexpr int json_version = 1;
+
+}  // namespace peerlane::topology

@@ -1,0 +1,215 @@
+#include "topology/smi_table.hpp"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "topology/model.hpp"
+#include "topology/spelling.hpp"
+
+namespace peerlane::topology {
+namespace {
+
+/// How many lines of other text may lie within a table: wrapped parts, rules, or another process's log.
+constexpr int widest_gap = 8;
+
+constexpr auto named_cells = std::to_array<std::pair<std::string_view, Cell>>({
+    {"X", LinkClass::self},
+    {"PIX", LinkClass::pix},
+    {"PSB", LinkClass::pix},  // A switch on the board, in some old drivers.
+    {"PXB", LinkClass::pxb},
+    {"PHB", LinkClass::phb},
+    {"NODE", LinkClass::node},
+    {"SYS", LinkClass::sys},
+    {"SOC", LinkClass::sys},
+    {"C2C", LinkClass::unknown},
+    {"OK", PeerStatus::ok},
+    {"CNS", PeerStatus::chipset_not_supported},
+    {"GNS", PeerStatus::gpu_not_supported},
+    {"TNS", PeerStatus::topology_not_supported},
+    {"DR", PeerStatus::disabled_by_registry},
+    {"NS", PeerStatus::not_supported},
+    {"U", PeerStatus::unknown},
+});
+
+bool is_gpu(std::string_view word) { return number_after("GPU", word).has_value(); }
+
+/// "GPU0", "NIC0", or the name of an RDMA device, which older drivers print.
+bool is_label(std::string_view word) {
+  const std::string text = lower(word);
+  return text.front() >= 'a' && text.find_first_of("0123456789") != std::string::npos &&
+         text.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_-") == std::string::npos &&
+         !parse_cell(word);
+}
+
+std::string canonical_label(const std::string& word) {
+  if (const auto number = number_after("GPU", word)) return gpu_id(*number);
+  if (const auto number = number_after("NIC", word)) return "NIC" + std::to_string(*number);
+  return word;
+}
+
+class Finder {
+ public:
+  explicit Finder(std::span<const Word> words) : words_(words) {}
+
+  std::vector<Table> tables() {
+    std::vector<Table> found;
+    for (std::size_t at = 0; at < words_.size(); ++at) {
+      if (!is_gpu(words_[at].text) || !starts_row(at)) continue;
+      Table table;
+      table.line = words_[at].line;
+      const std::size_t start = read_header(table, at);
+      const std::size_t end = read_rows(table, at);
+      if (!is_plausible(table)) continue;
+      table.before = words_.subspan(free_from_, start - free_from_);
+      table.after = words_.subspan(end);
+      if (!found.empty()) found.back().after = table.before;
+      found.push_back(std::move(table));
+      free_from_ = end;
+      at = end - 1;
+    }
+    return found;
+  }
+
+ private:
+  /// A legend's "SYS = ..." is none.
+  bool is_cell(std::size_t at) const {
+    return at < words_.size() && parse_cell(words_[at].text) &&
+           (at + 1 == words_.size() || words_[at + 1].text != "=");
+  }
+
+  bool on_same_line(std::size_t at) const { return at < words_.size() && !words_[at].starts_line; }
+
+  /// The first cell may be a damaged one, which is then reported rather than taken for other text.
+  bool starts_row(std::size_t at) const {
+    if (!on_same_line(at + 1) || !is_label(words_[at].text)) return false;
+    const bool is_numbered = is_gpu(words_[at].text) || number_after("NIC", words_[at].text);
+    return is_cell(at + 1) || (is_numbered && on_same_line(at + 2) && is_cell(at + 2) &&
+                               !is_label(words_[at + 1].text) && !on_same_line(at));
+  }
+
+  bool line_has_row(std::size_t at) const {
+    do {
+      if (starts_row(at)) return true;
+    } while (on_same_line(++at));
+    return false;
+  }
+
+  /// Takes the word at `at`, with its other half if a terminal broke it at the end of the line.
+  std::string take(std::size_t& at) const {
+    std::string text = words_[at++].text;
+    if (wrap_width_ != 0 && words_[at - 1].edge == wrap_width_ && at < words_.size()) {
+      const Word& next = words_[at];
+      const bool stands_alone = parse_cell(text) && (parse_cell(next.text) || next.text.size() > 2);
+      if (!next.indented && next.line == words_[at - 1].line + 1 && !line_has_row(at) && !stands_alone &&
+          !(is_label(text) && (is_label(next.text) || next.text == "CPU") && next.text.size() > 2)) {
+        text += words_[at++].text;
+      }
+    }
+    return text;
+  }
+
+  /// Looks back from the first row, and returns where the table starts.
+  std::size_t read_header(Table& table, std::size_t first_row) {
+    wrap_width_ = 0;
+    is_wrapped_ = false;
+    const std::string first_label = canonical_label(words_[first_row].text);
+    std::size_t start = first_row;
+    for (std::size_t at = first_row; at-- > free_from_ && words_[at].line + widest_gap >= table.line;) {
+      const bool begins_run = is_gpu(words_[at].text) && (at == free_from_ || !is_gpu(words_[at - 1].text));
+      if (!begins_run) continue;
+      const bool is_first = canonical_label(words_[at].text) == first_label;
+      if (is_first || (start == first_row && at + 1 < first_row && is_gpu(words_[at + 1].text))) start = at;
+      if (is_first) break;
+    }
+    if (start == first_row) return start;
+
+    // The first row's line may begin with a log's prefix.
+    std::size_t end = first_row;
+    while (end > start && on_same_line(end)) --end;
+    if (end == start) end = first_row;
+    std::size_t second_line = start + 1;
+    while (second_line < end && on_same_line(second_line)) ++second_line;
+    is_wrapped_ = second_line < end && words_[second_line].text.find_first_not_of("-:=") != std::string::npos;
+    for (std::size_t at = start; is_wrapped_ && at < words_.size(); ++at) {
+      if (words_[at].line > table.line + widest_gap || words_[at].text.starts_with("Legend")) break;
+      wrap_width_ = std::max(wrap_width_, words_[at].edge);
+    }
+
+    table.line = words_[start].line;
+    bool in_labels = true;
+    for (std::size_t at = start; at < end;) {
+      const std::string word = take(at);
+      in_labels = in_labels && is_label(word);
+      if (in_labels) table.header.push_back(canonical_label(word));
+      if (same_letters(word, "Affinity") || same_letters(word, "ID")) ++table.tail_columns;
+    }
+    return start;
+  }
+
+  Row read_row(const Table& table, std::size_t& at) const {
+    Row row{.label = canonical_label(words_[at].text), .line = words_[at].line, .cells = {}, .tail = {}};
+    for (++at; at < words_.size() && !starts_row(at);) {
+      if (words_[at].starts_line) {
+        const bool lacks_cells = row.tail.empty() && row.cells.size() < table.header.size();
+        const bool lacks_tail = is_wrapped_ && is_gpu(row.label) && row.tail.size() < table.tail_columns;
+        const bool is_next = words_[at].line <= words_[at - 1].line + 1 && !line_has_row(at);
+        if (!is_next || !(lacks_cells ? is_cell(at) : lacks_tail)) break;
+      }
+      if (words_[at].text.starts_with("Legend")) break;
+      std::string word = take(at);
+      (row.tail.empty() && parse_cell(word) ? row.cells : row.tail).push_back(std::move(word));
+    }
+    return row;
+  }
+
+  /// Returns where the table ends.
+  std::size_t read_rows(Table& table, std::size_t at) const {
+    std::size_t end = at;
+    while (at < words_.size() &&
+           words_[at].line <= words_[end - (table.rows.empty() ? 0 : 1)].line + widest_gap) {
+      if (words_[at].text.starts_with("Legend")) break;
+      if (!starts_row(at)) {
+        ++at;
+        continue;
+      }
+      Row row = read_row(table, at);
+      const bool is_listed = std::ranges::count(table.header, row.label) != 0;
+      const bool is_prose = !table.rows.empty() && !is_listed &&
+                            row.cells.size() < table.rows[0].cells.size() && row.cells.size() < 2;
+      if (is_prose || find_by(table.rows, &Row::label, row.label) != nullptr) break;
+      table.rows.push_back(std::move(row));
+      end = at;
+    }
+    return end;
+  }
+
+  /// Tells a table from a sentence such as "GPU0 SYS GPU1".
+  static bool is_plausible(const Table& table) {
+    const bool has_diagonal = std::ranges::any_of(table.rows, [](const Row& row) {
+      return std::ranges::any_of(row.cells, [](const std::string& cell) { return same_letters(cell, "X"); });
+    });
+    const int signs = int{has_diagonal} + int{!table.header.empty()} + int{table.rows.size() > 1};
+    return signs >= 2;
+  }
+
+  std::span<const Word> words_;
+  std::size_t free_from_ = 0;  ///< The first word that belongs to no table yet.
+  bool is_wrapped_ = false;
+  std::size_t wrap_width_ = 0;
+};
+
+}  // namespace
+
+std::optional<Cell> parse_cell(std::string_view word) {
+  if (const auto links = number_after("NV", word); links && *links > 0 && *links <= max_nvlinks)
+    return *links;
+  for (const auto& [name, cell] : named_cells) {
+    if (same_letters(word, name)) return cell;
+  }
+  return std::nullopt;
+}
+
+std::vector<Table> find_tables(std::span<const Word> words) { return Finder(words).tables(); }
+
+}  // namespace peerlane::topology

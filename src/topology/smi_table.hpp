@@ -1,0 +1,40 @@
+#pragma once
+
+// Finds the tables of `nvidia-smi topo` among other text. Columns are told by order, never by position.
+
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "peerlane/hardware.hpp"
+#include "topology/text.hpp"
+
+namespace peerlane::topology {
+
+/// A number of NVLinks, another class, or what `topo -p2p` prints.
+using Cell = std::variant<int, LinkClass, PeerStatus>;
+
+std::optional<Cell> parse_cell(std::string_view word);
+
+struct Row {
+  std::string label;
+  int line = 0;
+  std::vector<std::string> cells;
+  std::vector<std::string> tail;  ///< What follows the cells: the affinities.
+};
+
+struct Table {
+  int line = 0;
+  std::vector<std::string> header;  ///< The devices in it. None if it was left out.
+  std::size_t tail_columns = 0;
+  std::vector<Row> rows;
+  std::span<const Word> before;  ///< From the end of the previous table.
+  std::span<const Word> after;   ///< Up to the next.
+};
+
+std::vector<Table> find_tables(std::span<const Word> words);
+
+}  // namespace peerlane::topology
