@@ -50,7 +50,7 @@ struct Core {
   peers::DataSockets sockets{roster, dialler, threads, identity.peer_timeout,
                              std::bind_front(&transfer::Server::adopt, &server)};
   transfer::Client client{roster, sockets, threads, *options.threads, identity.peer_timeout};
-  transfer::Engine engine{*options.threads, *options.strict, watcher, &client};
+  transfer::Engine engine{*options.threads, *options.strict, options.routing, watcher, &client};
   transfer::StreamOrder streams{engine, identity.peer_timeout};
   messaging::Inbox inbox{roster};
   messaging::PostOffice post_office{roster, {engine, streams, shelf, opener, threads}};

@@ -9,6 +9,8 @@
 #include <stdexcept>
 
 #include "os/process.hpp"
+#include "peerlane/device.hpp"
+#include "route/crossing.hpp"
 #include "route/lanes.hpp"
 
 namespace peerlane::detail {
@@ -44,16 +46,28 @@ std::vector<Lane> parse_lanes(std::string text) {
   return lanes;
 }
 
+/// Numbers or names such as "cuda:2", or "none".
+std::vector<int> parse_gpus(std::string text) {
+  std::vector<int> gpus;
+  if (text == "none") return gpus;
+  std::ranges::replace(text, ',', ' ');
+  std::istringstream words(text);
+  for (std::string word; words >> word;)
+    gpus.push_back(word.starts_with("cuda:") ? parse_device(word).index() : parse_number<int>(word));
+  return gpus;
+}
+
 /// An empty variable counts as unset.
 template <class T, class Parse>
-void fill(std::optional<T>& option, const char* variable, Parse&& parse, T fallback) {
+void fill(std::optional<T>& option, const char* variable, Parse&& parse,
+          std::type_identity_t<std::optional<T>> fallback = {}) {
   if (option) return;
   const char* value = std::getenv(variable);
   std::string text = value == nullptr ? "" : value;
   text.erase(text.find_last_not_of(" \t\r\n") + 1);
   text.erase(0, text.find_first_not_of(" \t\r\n"));
   try {
-    option = text.empty() ? std::move(fallback) : T(parse(text));
+    option = text.empty() ? std::move(fallback) : std::optional<T>(parse(text));
   } catch (const std::invalid_argument& error) {
     throw std::invalid_argument(fmt::format("{}='{}': {}", variable, text, error.what()));
   }
@@ -68,6 +82,7 @@ Options resolve(Options options) {
   fill(options.strict, "PEERLANE_STRICT", parse_flag, false);
   fill(options.peer_timeout, "PEERLANE_PEER_TIMEOUT", parse_number<double>, Seconds(10));
   fill(options.threads, "PEERLANE_THREADS", parse_number<int>, std::clamp(os::usable_cores() / 2, 2, 8));
+  options.routing = with_defaults(std::move(options.routing));
 
   if (options.lanes->empty())
     throw std::invalid_argument("lanes (PEERLANE_LANES) is empty; allow at least one");
@@ -85,3 +100,14 @@ Options resolve(Options options) {
 }
 
 }  // namespace peerlane::detail
+
+peerlane::Routing peerlane::with_defaults(Routing routing) {
+  using namespace detail;
+  fill(routing.prefer_nvlink, "PEERLANE_PREFER_NVLINK", parse_flag);
+  fill(routing.max_peer_class, "PEERLANE_MAX_PEER_CLASS", parse_peer_class);
+  fill(routing.min_peer_size, "PEERLANE_MIN_PEER_SIZE", parse_number<std::uint64_t>);
+  fill(routing.peer_mode, "PEERLANE_PEER_MODE", parse_peer_mode);
+  fill(routing.relays, "PEERLANE_RELAYS", parse_gpus);
+  fill(routing.trial_timeout, "PEERLANE_TRIAL_TIMEOUT", parse_number<double>);
+  return route::completed(std::move(routing));
+}

@@ -8,8 +8,9 @@ namespace peerlane::channels {
 
 bool HeldMemory::is_possible(const transfer::Itinerary& put) {
   const transfer::Leg& leg = put.legs.front();
-  return leg.choice.way == route::Way::mapped && leg.far.on_gpu() && leg.far.gpu == leg.near.gpu &&
-         leg.far.sequence.runs() == 1;
+  // The kernels' fences span one GPU, even where it can reach another's memory.
+  return leg.choice.way == route::Way::mapped && !leg.facts.two_gpus && leg.far.on_gpu() &&
+         leg.far.gpu == leg.near.gpu && leg.far.sequence.runs() == 1;
 }
 
 HeldMemory::HeldMemory(std::shared_ptr<const transfer::Itinerary> put)

@@ -11,6 +11,7 @@ namespace {
 using route::Residence;
 
 void copy_staged(const Operand& dst, const Operand& src, layout::Range range, const Stop& stop) {
+  if (dst.on_gpu() && src.on_gpu()) return forward_slices(dst, src, range, std::nullopt, stop);
   if (!src.on_gpu()) {
     return unpack_slices(dst, range, stop, [&](std::span<std::byte> slice, std::uint64_t position) {
       copy_chunk_on_cpu(Operand::of(slice, Residence::pinned).sequence, src.sequence,
@@ -19,10 +20,8 @@ void copy_staged(const Operand& dst, const Operand& src, layout::Range range, co
     });
   }
   pack_slices(src, range, stop, [&](std::span<std::byte> slice, std::uint64_t position) {
-    const Operand staged = Operand::of(slice, Residence::pinned);
-    const Move move{position, 0, slice.size()};
-    dst.on_gpu() ? GpuCopy(dst, staged).enqueue(move).wait()
-                 : copy_chunk_on_cpu(dst.sequence, staged.sequence, move);
+    copy_chunk_on_cpu(dst.sequence, Operand::of(slice, Residence::pinned).sequence,
+                      {position, 0, slice.size()});
     return true;
   });
 }
@@ -36,6 +35,15 @@ void Copier::start(const Operand& dst, const Operand& src, layout::Range range,
   if (range.bytes == 0) return;
   if (!dst.on_gpu() && !src.on_gpu()) return start_on_cpu(dst, src, range, work);
   direct_gpu(dst, src) ? start_on_gpu(dst, src, range, work) : start_staged(dst, src, range, work);
+}
+
+void Copier::start_relayed(const Operand& dst, const Operand& src, int relay, layout::Range range,
+                           const sync::SharedWork& work) {
+  if (range.bytes == 0) return;
+  sync::spread(threads_, work, range, route::thresholds::pipeline_chunk,
+               [&dst, &src, relay, &running = *work](layout::Range chunk) {
+                 forward_slices(dst, src, chunk, relay, [&] { return running.should_stop(); });
+               });
 }
 
 void Copier::start_on_cpu(const Operand& dst, const Operand& src, layout::Range range,

@@ -17,6 +17,10 @@ class Copier {
   /// Holds `work` until the copy has ended. The work must keep both operands alive.
   void start(const Operand& dst, const Operand& src, layout::Range range, const sync::SharedWork& work);
 
+  /// The same through a third GPU, whose memory the GPUs of both operands reach.
+  void start_relayed(const Operand& dst, const Operand& src, int relay, layout::Range range,
+                     const sync::SharedWork& work);
+
  private:
   void start_on_cpu(const Operand& dst, const Operand& src, layout::Range range,
                     const sync::SharedWork& work);

@@ -30,8 +30,20 @@ constexpr Geometry within_gpu{128, 1U << 30};
 constexpr Geometry ordered_within_gpu{512, 256};
 /// A few large blocks fill a link, and leave the other SMs to the application.
 constexpr Geometry across_link{kernel::max_block_threads, route::thresholds::link_blocks};
+constexpr Geometry across_peer_link{kernel::max_block_threads, route::thresholds::peer_link_blocks};
 
-bool crosses_link(const Operand& dst, const Operand& src) { return !dst.on_gpu() || !src.on_gpu(); }
+bool joins_peers(const Operand& dst, const Operand& src) {
+  return dst.on_gpu() && src.on_gpu() && (dst.is_peer_memory || src.is_peer_memory);
+}
+
+bool crosses_link(const Operand& dst, const Operand& src) {
+  return !dst.on_gpu() || !src.on_gpu() || joins_peers(dst, src);
+}
+
+const Geometry& geometry_for(const Operand& dst, const Operand& src, bool is_ordered) {
+  if (crosses_link(dst, src)) return joins_peers(dst, src) ? across_peer_link : across_link;
+  return is_ordered ? ordered_within_gpu : within_gpu;
+}
 
 bool has_live_list(const Operand& dst, const Operand& src) {
   return !dst.sequence.live_lists().empty() || !src.sequence.live_lists().empty();
@@ -62,6 +74,10 @@ CopyCall::CopyCall(int gpu, const Operand& dst, const Operand& src, On stream)
 
 std::uint64_t CopyCall::operations(const Operand& dst, const Operand& src) {
   return suits_copy_engine(dst, src) ? dst.sequence.runs() + src.sequence.runs() : 1;
+}
+
+bool CopyCall::takes_kernel(const Operand& dst, const Operand& src) {
+  return has_live_list(dst, src) || !suits_copy_engine(dst, src);
 }
 
 void CopyCall::queue(cuda::StreamHandle stream, Move move) {
@@ -132,9 +148,7 @@ void CopyCall::launch(cuda::StreamHandle stream, Move move, const kernel::Order*
   argument->bad_index = bad_index_ ? bad_index_->address() : 0;
   argument->launch.job = {place(dst_, move.dst_from), place(src_, move.src_from), move.bytes, piece_shift};
 
-  const Geometry& geometry = crosses_link(*dst_.operand, *src_.operand) ? across_link
-                             : order != nullptr                         ? ordered_within_gpu
-                                                                        : within_gpu;
+  const Geometry& geometry = geometry_for(*dst_.operand, *src_.operand, order != nullptr);
   const std::uint64_t block_bytes = std::uint64_t{geometry.threads} << piece_shift;
   const auto blocks =
       static_cast<unsigned>(std::min((move.bytes + block_bytes - 1) / block_bytes, geometry.most_blocks));

@@ -21,6 +21,8 @@ class CopyCall {
   /// How many operations `queue` takes for the whole of the operands, at most.
   static std::uint64_t operations(const Operand& dst, const Operand& src);
 
+  static bool takes_kernel(const Operand& dst, const Operand& src);
+
   /// One launch, or the copy engine where the runs are long.
   void queue(cuda::StreamHandle stream, Move move);
 

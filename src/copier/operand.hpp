@@ -13,8 +13,10 @@ namespace peerlane::copier {
 struct Operand {
   layout::Sequence sequence;
   route::Residence residence = route::Residence::pageable;
+  /// The GPU that works on it: the one that it is on, unless it `is_peer_memory`.
   int gpu = 0;
   bool use_sms = true;
+  bool is_peer_memory = false;
 
   bool on_gpu() const { return residence == route::Residence::gpu; }
   bool is_reached_by(int other) const {

@@ -5,6 +5,8 @@
 #include "copier/cpu_copy.hpp"
 #include "copier/gpu_copy.hpp"
 #include "memory/staging.hpp"
+#include "os/log.hpp"
+#include "peerlane/error.hpp"
 #include "route/thresholds.hpp"
 
 namespace peerlane::copier {
@@ -91,7 +93,56 @@ void unpack_on_gpu(const Operand& dst, layout::Range range, const Stop& stop, co
   for (Ticket& ticket : unpacked) ticket.wait();
 }
 
+/// `into` and `out_of` are the buffer, as each side's GPU sees it.
+void forward(const Operand& dst, const Operand& out_of, const Operand& into, const Operand& src,
+             const Slices& slices, const Stop& stop) {
+  GpuCopy fill(into, src);
+  GpuCopy drain(dst, out_of);
+  Ticket filled = fill.enqueue(slices.packing(0));
+  Ticket drained;
+  for (std::uint64_t i = 0; i < slices.count() && !stop(); ++i) {
+    filled.wait();
+    drained.wait();
+    drained = drain.enqueue(slices.unpacking(i));
+    if (i + 1 < slices.count()) filled = fill.enqueue(slices.packing(i + 1));
+  }
+  drained.wait();
+}
+
+/// Null if that GPU is full.
+std::shared_ptr<memory::Block> buffer_on(int relay) {
+  static std::atomic<bool> mentioned;
+  try {
+    return GpuStation::of(relay).lend_scratch(route::thresholds::third_gpu_buffer,
+                                              route::thresholds::third_gpu_total);
+  } catch (const Error& error) {
+    if (!mentioned.exchange(true)) {
+      os::log(LogLevel::warning, "cuda:{} has no room for what it relays, so that crosses the host: {}",
+              relay, error.what());
+    }
+    return nullptr;
+  }
+}
+
 }  // namespace
+
+void forward_slices(const Operand& dst, const Operand& src, layout::Range range, std::optional<int> relay,
+                    const Stop& stop) {
+  if (const std::shared_ptr<memory::Block> block = relay ? buffer_on(*relay) : nullptr) {
+    const std::span buffer(reinterpret_cast<std::byte*>(block->address()),
+                           route::thresholds::third_gpu_buffer);
+    const auto as_seen_by = [&](int gpu) {
+      Operand operand = Operand::of(buffer, Residence::gpu);
+      operand.gpu = gpu;
+      operand.is_peer_memory = gpu != relay;
+      return operand;
+    };
+    forward(dst, as_seen_by(dst.gpu), as_seen_by(src.gpu), src, Slices(range, buffer, 2), stop);
+  } else if (const auto staging = PinnedStaging::borrow(PinnedStaging::Use::from_gpu, src.gpu, stop)) {
+    const Operand buffer = Operand::of(staging->bytes(), Residence::pinned);
+    forward(dst, buffer, buffer, src, Slices(range, staging->bytes(), 2), stop);
+  }
+}
 
 void pack_slices(const Operand& src, layout::Range range, const Stop& stop, const SliceHandler& drain) {
   (src.on_gpu() ? pack_on_gpu : pack_on_cpu)(src, range, stop, drain);

@@ -20,4 +20,9 @@ void pack_slices(const Operand& src, layout::Range range, const Stop& stop, cons
 /// Has `fill` supply each slice, in order, and unpacks them into `dst`.
 void unpack_slices(const Operand& dst, layout::Range range, const Stop& stop, const SliceHandler& fill);
 
+/// From one GPU's memory to another's, through a buffer on the `relay` GPU or else in pinned memory. The
+/// source's GPU fills one slice while the destination's drains the other.
+void forward_slices(const Operand& dst, const Operand& src, layout::Range range, std::optional<int> relay,
+                    const Stop& stop);
+
 }  // namespace peerlane::copier

@@ -2,9 +2,11 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <optional>
 
 #include "peerlane/error.hpp"
+#include "route/crossing.hpp"
 #include "route/thresholds.hpp"
 
 namespace peerlane::route {
@@ -14,6 +16,8 @@ struct Candidate {
   Lane lane;
   Way way;
   std::string_view name;
+  /// It is not even mentioned for other copies.
+  bool only_for_two_gpus = false;
 };
 
 /// Fastest first.
@@ -24,11 +28,9 @@ constexpr auto candidates = std::to_array<Candidate>({
     {Lane::shm, Way::mapped, "shm by mapping"},
     {Lane::shm, Way::accessed, "shm by process_vm_readv"},
     {Lane::shm, Way::served, "shm by ring"},
+    {Lane::cuda_ipc, Way::served, "cuda_ipc through the host", true},
     {Lane::tcp, Way::served, "tcp"},
 });
-
-constexpr std::string_view no_peer_access =
-    "the two sides are on different GPUs, and peerlane does not use peer access; the bytes cross the host";
 
 /// Like `Obstacle`, without the allocation: choosing is on every transfer's path.
 struct Objection {
@@ -41,7 +43,6 @@ using Verdict = std::optional<Objection>;
 Verdict against_cuda_ipc(const Facts& facts) {
   if (facts.far != Residence::gpu) return {{"the far memory is not on a GPU"}};
   if (facts.distance == Distance::same_process) return {{"the far memory is in this process"}};
-  if (facts.two_gpus) return {{no_peer_access, true}};
   return std::nullopt;
 }
 
@@ -73,24 +74,26 @@ Verdict against(const Facts& facts, const Candidate& candidate) {
     if (const Verdict objection = against_cuda_ipc(facts)) return objection;
     if (candidate.way == Way::served && facts.near != Residence::gpu)
       return {{"the near memory is not on a GPU"}};
+    if (candidate.way == Way::served && !candidate.only_for_two_gpus && !facts.can_share_gpu_buffer())
+      return {{"the near GPU does not use the far one's memory"}};
   }
   if (candidate.way == Way::mapped) return against_mapping(facts, candidate.lane);
   return candidate.way == Way::accessed ? against_access(facts) : std::nullopt;
 }
 
 std::optional<Choice> first_possible(const Facts& facts, std::vector<std::string>* reasons) {
-  bool fallback = false;
+  bool fallback = facts.crossing && facts.crossing->fallback;
   const auto note = [&](std::string_view name, const Objection& objection) {
     fallback = fallback || objection.unexpected;
     if (reasons != nullptr) reasons->push_back(fmt::format("not {}: {}", name, objection.cause));
   };
   for (const Candidate& candidate : candidates) {
+    if (candidate.only_for_two_gpus && !facts.two_gpus) continue;
     if (const Verdict objection =
             facts.distance == Distance::here ? std::nullopt : against(facts, candidate)) {
       note(candidate.name, *objection);
       continue;
     }
-    if (candidate.lane == Lane::local && facts.two_gpus) note("GPU to GPU", {no_peer_access, true});
     return Choice{candidate.lane, candidate.way, fallback};
   }
   return std::nullopt;
@@ -100,11 +103,11 @@ std::string method_of(const Facts& facts, const Choice& choice) {
   const bool any_gpu = facts.near == Residence::gpu || facts.far == Residence::gpu;
   const bool any_pageable = facts.near == Residence::pageable || facts.far == Residence::pageable;
   if (choice.way == Way::accessed) return "process_vm_readv, straight from the owner's memory";
-  if (choice.way == Way::served && choice.lane == Lane::cuda_ipc)
+  if (choice.way == Way::served && choice.lane == Lane::cuda_ipc && facts.can_share_gpu_buffer())
     return "served by the owner's threads, pipelined through buffers that both sides share on the GPU";
   if (choice.way == Way::served) {
     return fmt::format("served by the owner's threads over {}{}",
-                       choice.lane == Lane::tcp ? "sockets" : "shared rings",
+                       choice.lane == Lane::shm ? "shared rings" : "sockets",
                        any_gpu ? ", pipelined through pinned memory" : "");
   }
   const std::string_view copy = !any_gpu ? "a CPU copy"
@@ -114,7 +117,26 @@ std::string method_of(const Facts& facts, const Choice& choice) {
   return fmt::format("{}{}", copy, choice.lane == Lane::local ? "" : ", on the mapped far memory");
 }
 
+/// It begins with the kind of crossing.
+std::string method_between_gpus(const Facts& facts, const Choice& choice) {
+  if (choice.way == Way::served) {
+    const bool is_direct = choice.lane == Lane::cuda_ipc && facts.can_share_gpu_buffer();
+    return fmt::format("{}: {}", is_direct ? "direct" : "staged", method_of(facts, choice));
+  }
+  const GpuRoute& route = facts.crossing->route;
+  return fmt::format("{}: {}{}{}", to_string(route.kind), route.method,
+                     route.bandwidth ? ", at " + to_string(route.bandwidth) : "",
+                     choice.lane == Lane::local ? "" : ", on the mapped far memory");
+}
+
 }  // namespace
+
+bool Facts::can_share_gpu_buffer() const {
+  if (!two_gpus) return true;
+  if (!crossing || crossing->route.kind != GpuRoute::Kind::direct) return false;
+  const GpuRoute::Step& step = crossing->route.steps.front();
+  return step.mover == (direction == Direction::get ? step.to : step.from);
+}
 
 Choice choose(const Facts& facts) {
   if (const auto choice = first_possible(facts, nullptr)) return *choice;
@@ -128,8 +150,10 @@ Choice choose(const Facts& facts) {
 
 Route explain(const Facts& facts) {
   const Choice choice = choose(facts);
-  Route route{choice.lane, method_of(facts, choice), choice.fallback, {}};
+  Route route{
+      choice.lane, (facts.crossing ? method_between_gpus : method_of)(facts, choice), choice.fallback, {}};
   first_possible(facts, &route.reasons);
+  if (facts.crossing) std::ranges::copy(facts.crossing->route.reasons, std::back_inserter(route.reasons));
   return route;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 
 #include "route/lanes.hpp"
@@ -28,6 +29,8 @@ struct Obstacle {
   bool unexpected = false;
 };
 
+struct Crossing;
+
 struct Facts {
   Distance distance = Distance::here;
   Direction direction = Direction::get;
@@ -40,6 +43,11 @@ struct Facts {
   std::uint64_t far_run_bytes = 0;
   bool can_read_process = false;
   Obstacle mapping{};
+  /// Between two GPUs. It is chosen only where a lane could use peer access.
+  std::shared_ptr<const Crossing> crossing{};
+
+  /// Whether the near GPU can use a buffer on the far one.
+  bool can_share_gpu_buffer() const;
 };
 
 struct Choice {

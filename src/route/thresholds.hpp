@@ -22,6 +22,8 @@ constexpr std::uint64_t streaming_run = 256;
 constexpr std::uint64_t copy_engine_run = 4 * mib;
 /// The kernel's blocks, and so its SMs, where a link is the limit.
 constexpr unsigned link_blocks = 8;
+/// The same between two GPUs, where NVLink may carry several times as much.
+constexpr unsigned peer_link_blocks = 32;
 
 /// One of a pipeline's two pinned buffers.
 constexpr std::uint64_t pinned_slice = 2 * mib;
@@ -36,6 +38,18 @@ constexpr std::uint64_t pipeline_chunk = 32 * mib;
 constexpr std::uint64_t relay_chunk = 16 * mib;
 constexpr int fewest_relay_links = 2;
 constexpr int most_relay_links = 4;
+
+/// From this size on, a faster route between two GPUs is worth a second hop.
+constexpr std::uint64_t second_hop = 1 * mib;
+/// A measurement of smaller copies tells the latency, and not the bandwidth.
+constexpr std::uint64_t telling_measurement = 1 * mib;
+/// By how much a route's estimate must beat that of a simpler one.
+constexpr double clear_lead = 1.1;
+/// A small GPU copy, from the call until it is seen to have ended.
+constexpr std::chrono::microseconds gpu_copy_latency{10};
+/// The two slices that a pipeline has on a third GPU, and how much of that GPU is kept for such pipelines.
+constexpr std::uint64_t third_gpu_buffer = 8 * mib;
+constexpr std::uint64_t third_gpu_total = 64 * mib;
 
 /// Shorter runs are packed rather than handed to a socket, or to a ring, one by one.
 constexpr std::uint64_t socket_run = 2 * kib;

@@ -4,6 +4,7 @@
 #include <map>
 #include <mutex>
 
+#include "memory/peer_access.hpp"
 #include "shares/import.hpp"
 
 namespace peerlane::shares {
@@ -45,6 +46,9 @@ class FarRegion {
   /// Drops the mappings. Transfers that are running keep theirs until they end. Gives the imports, which may
   /// repeat, for a caller who wants them to stay mapped.
   std::vector<std::shared_ptr<Import>> forget();
+
+  /// For the `local` lane, where the memory is this process's own.
+  memory::Grants grants;
 
  private:
   std::optional<wire::Region::Gpu> gpu_;

@@ -5,6 +5,7 @@
 #include <span>
 
 #include "memory/inspect.hpp"
+#include "memory/peer_access.hpp"
 #include "peers/peer.hpp"
 #include "sync/prerequisites.hpp"
 #include "sync/turnstile.hpp"
@@ -57,6 +58,8 @@ class Region {
 
   /// Has peers drop their mappings, cached ones too, and lets the tensors go. Nobody may be using it.
   void release();
+
+  memory::Grants grants;
 
  private:
   struct Offers {

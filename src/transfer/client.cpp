@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "lanes/transport.hpp"
+#include "os/log.hpp"
 #include "peerlane/error.hpp"
 #include "route/thresholds.hpp"
 
@@ -22,6 +23,21 @@ void give_up(peers::Peer& peer, std::string_view cause) {
   peer.drop(fmt::format("a data connection failed: {}", cause));
 }
 
+/// Between two GPUs the buffer is the owner's, so that the near GPU crosses the link, as it was tried.
+std::optional<Relay> agree_on_relay(Link& link, const Leg& leg) {
+  if (!leg.uses_shared_gpu_buffer()) return Relay::propose(link, std::nullopt).relay;
+  if (leg.facts.two_gpus) link.send_first(wire::WantBuffer{leg.far_uuid});
+  Relay::Attempt attempt = leg.facts.two_gpus
+                               ? Relay::accept(link, link.receive_first<wire::RelayBuffer>(), leg.near.gpu)
+                               : Relay::propose(link, leg.near.gpu);
+  if (!attempt.relay) {
+    os::log(LogLevel::warning,
+            "a link to peer {} has no shared GPU buffer, so its bytes cross the host and a socket: {}",
+            leg.peer->name(), attempt.obstacle);
+  }
+  return std::move(attempt.relay);
+}
+
 }  // namespace
 
 Client::Client(peers::Roster& roster, peers::DataSockets& sockets, os::ThreadPool& threads, int links_a_peer,
@@ -36,13 +52,14 @@ Client::Client(peers::Roster& roster, peers::DataSockets& sockets, os::ThreadPoo
 
 void Client::start(const Leg& leg, layout::Range range, const sync::SharedWork& work) {
   using namespace route::thresholds;
-  const bool relayed = leg.choice.lane == Lane::cuda_ipc;
+  const bool relayed = leg.uses_shared_gpu_buffer();
   const int links = relayed ? std::clamp(links_a_peer_, fewest_relay_links, most_relay_links) : links_a_peer_;
   // Two processes take turns at one GPU, and each turn costs more than a whole buffer's copy.
   const std::uint64_t chunk = relayed ? relay_chunk : layout::chunk_bytes(range.bytes, pipeline_chunk, links);
   const std::lock_guard lock(mutex_);
   leg.peer->throw_if_lost();
-  std::shared_ptr<Line>& line = lines_[leg.peer.get()][{leg.choice.lane, relayed ? leg.near.gpu : 0}];
+  const auto gpus = relayed ? std::optional(std::pair(leg.near.gpu, leg.far.gpu)) : std::nullopt;
+  std::shared_ptr<Line>& line = lines_[leg.peer.get()][{leg.choice.lane, gpus}];
   if (!line) line = std::make_shared<Line>();
   // An empty range is one chunk too, so that the owner can refuse it.
   for (std::uint64_t from = 0; from < std::max<std::uint64_t>(range.bytes, 1) && line->workers < links;
@@ -101,11 +118,14 @@ void Client::move(const Chunk& chunk, std::unique_ptr<Connection>& connection) {
   }
 }
 
+Link Client::open_link(const peers::SharedPeer& peer, Lane lane) {
+  return {lanes::transport(lane).carry(sockets_.open(peer, lane), lanes::Transport::End::asking), peer,
+          patience_};
+}
+
 std::unique_ptr<Client::Connection> Client::connect(const Leg& leg) {
-  const Lane lane = leg.choice.lane;
-  auto channel = lanes::transport(lane).carry(sockets_.open(leg.peer, lane), lanes::Transport::End::asking);
-  auto connection = std::make_unique<Connection>(Connection{{std::move(channel), leg.peer, patience_}});
-  if (lane == Lane::cuda_ipc) connection->relay = Relay::propose(connection->link, *leg.peer, leg.near.gpu);
+  auto connection = std::make_unique<Connection>(Connection{open_link(leg.peer, leg.choice.lane)});
+  if (leg.choice.lane == Lane::cuda_ipc) connection->relay = agree_on_relay(connection->link, leg);
   return connection;
 }
 

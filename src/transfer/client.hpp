@@ -20,6 +20,9 @@ class Client {
   /// Moves a range of the leg's positions. Holds `work`, which must keep `leg` alive, until that has ended.
   void start(const Leg& leg, layout::Range range, const sync::SharedWork& work);
 
+  /// A link of the caller's own. Blocks.
+  Link open_link(const peers::SharedPeer& peer, Lane lane);
+
  private:
   struct Chunk {
     const Leg* leg;
@@ -39,8 +42,8 @@ class Client {
     std::uint64_t last_transfer = 0;
   };
 
-  /// A lane, and the GPU that holds its relays if it has any.
-  using LineKey = std::pair<Lane, int>;
+  /// A lane and, if it has relays, the near and the far GPU that use them.
+  using LineKey = std::pair<Lane, std::optional<std::pair<int, int>>>;
 
   /// One lane to one peer.
   struct Line {

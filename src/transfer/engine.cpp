@@ -27,7 +27,7 @@ void read_runs(const Leg& leg, layout::Range range) {
 }  // namespace
 
 Prepared Engine::prepare(std::span<const Pair> pairs) {
-  Prepared prepared = transfer::prepare(pairs);
+  Prepared prepared = transfer::prepare(pairs, &router_);
   for (const Leg& leg : prepared.itinerary->legs) {
     if (!leg.choice.fallback) continue;
     const Route route = route::explain(leg.facts);
@@ -89,6 +89,8 @@ void Engine::launch(const SharedRun& run) {
 void Engine::start_leg(const Leg& leg, layout::Range range, const sync::SharedWork& work) {
   switch (leg.choice.way) {
     case route::Way::mapped:
+      if (const std::optional<int> relay = leg.third_gpu())
+        return copier_.start_relayed(leg.dst(), leg.src(), *relay, range, work);
       return copier_.start(leg.dst(), leg.src(), range, work);
     case route::Way::accessed:
       return start_reading(leg, range, work);

@@ -2,6 +2,7 @@
 
 #include "copier/copier.hpp"
 #include "transfer/client.hpp"
+#include "transfer/router.hpp"
 #include "transfer/run.hpp"
 
 namespace peerlane::transfer {
@@ -10,8 +11,12 @@ namespace peerlane::transfer {
 class Engine {
  public:
   /// Without a client it makes near copies only.
-  Engine(int threads, bool strict, sync::Watcher& watcher, Client* client)
-      : strict_(strict), client_(client), traffic_{watcher}, threads_("peerlane-copy", threads) {}
+  Engine(int threads, bool strict, const Routing& routing, sync::Watcher& watcher, Client* client)
+      : strict_(strict),
+        client_(client),
+        router_(routing, client),
+        traffic_{watcher},
+        threads_("peerlane-copy", threads) {}
 
   /// `transfer::prepare`, and what a fallback calls for: a log line, or under `strict` an error.
   Prepared prepare(std::span<const Pair> pairs);
@@ -40,6 +45,7 @@ class Engine {
 
   bool strict_;
   Client* client_;
+  Router router_;
   Traffic traffic_;
   os::ThreadPool threads_;
   copier::Copier copier_{threads_, traffic_.watcher};

@@ -5,7 +5,9 @@
 #include <algorithm>
 #include <bit>
 
+#include "copier/copy_call.hpp"
 #include "layout/align.hpp"
+#include "transfer/between_gpus.hpp"
 
 namespace peerlane::transfer {
 namespace {
@@ -33,7 +35,34 @@ Residence residence_of(const View& view) {
   return view.device().is_cuda() ? Residence::gpu : Residence::pageable;
 }
 
-void route_to_peer(Routed& pair) {
+/// What routes the pairs between two GPUs. Most transfers have none, and never make it.
+class Crossings {
+ public:
+  Crossings(Router* router, std::span<const Pair> pairs) : router_(router), pairs_(pairs) {}
+
+  /// False if the pair is not of that kind.
+  bool route(Routed& pair, Lane lane) {
+    if (!pair.facts.two_gpus || router_ == nullptr) return false;
+    if (!between_) between_ = std::make_unique<BetweenGpus>(*router_, pairs_);
+    auto [crossing, mapped] =
+        between_->route(*pair.near, *pair.far, pair.facts.direction == route::Direction::get, lane);
+    pair.facts.crossing = std::move(crossing);
+    pair.facts.mapping = std::move(mapped.obstacle);
+    pair.mapping = std::move(mapped.mapping);
+    return true;
+  }
+
+  void record_in(Itinerary& itinerary) const {
+    if (between_) itinerary.peer_access = between_->peer_access();
+  }
+
+ private:
+  Router* router_;
+  std::span<const Pair> pairs_;
+  std::unique_ptr<BetweenGpus> between_;
+};
+
+void route_to_peer(Routed& pair, Crossings& crossings) {
   const shares::FarShare& share = *pair.far->share();
   const peers::Terms& terms = share.peer->terms();
   const layout::Layout& far_layout = pair.far->selection().layout;
@@ -53,7 +82,9 @@ void route_to_peer(Routed& pair) {
 
   // Whether mapping works is found by trying it. A revoked share is not tried: its transfer fails at the
   // start.
-  if (route::choose(facts).way != route::Way::mapped || share.is_known_revoked()) return;
+  const route::Choice hoped = route::choose(facts);
+  if (hoped.way != route::Way::mapped || share.is_known_revoked() || crossings.route(pair, hoped.lane))
+    return;
   auto [mapping, obstacle] = pair.far->far_region().map();
   pair.mapping = std::move(mapping);
   facts.mapping = std::move(obstacle);
@@ -76,7 +107,7 @@ void find_pinned(Routed& pair) {
   }
 }
 
-Routed routed(const Pair& pair) {
+Routed routed(const Pair& pair, Crossings& crossings) {
   const bool is_put = pair.dst->is_far();
   Routed result{is_put ? pair.src : pair.dst, is_put ? pair.dst : pair.src};
   route::Facts& facts = result.facts;
@@ -84,15 +115,35 @@ Routed routed(const Pair& pair) {
   facts.near = residence_of(*result.near);
   facts.far = residence_of(*result.far);
   if (result.far->is_far()) {
-    route_to_peer(result);
+    route_to_peer(result, crossings);
   } else {
     result.far_gpu = result.far->device().index();
     facts.two_gpus = facts.near == Residence::gpu && facts.far == Residence::gpu &&
                      result.near->device() != result.far->device();
+    crossings.route(result, Lane::local);
   }
   result.choice = route::choose(facts);
   find_pinned(result);
   return result;
+}
+
+/// Gives each side of a mapped leg to the GPU that its crossing has chosen.
+void assign_movers(Leg& leg) {
+  const auto assign = [&](copier::Operand& side, bool is_destination) {
+    const int home = side.gpu;
+    side.gpu = leg.facts.crossing->mover_at(is_destination);
+    side.is_peer_memory = side.gpu != home;
+  };
+  assign(leg.near, leg.is_get());
+  assign(leg.far, !leg.is_get());
+}
+
+Route explain(const Leg& leg) {
+  Route route = route::explain(leg.facts);
+  if (leg.facts.crossing && leg.direct_gpu())
+    route.method +=
+        copier::CopyCall::takes_kernel(leg.dst(), leg.src()) ? ", by a kernel" : ", by the copy engine";
+  return route;
 }
 
 template <class T>
@@ -103,14 +154,16 @@ void drop_repeats(std::vector<T>& values) {
 
 class Builder {
  public:
+  Builder(Router* router, std::span<const Pair> pairs) : crossings_(router, pairs) {}
+
   void add(const Pair& pair) {
     const auto order = pair.as_bytes
                            ? std::nullopt
                            : layout::better_axis_order(pair.dst->selection(), pair.src->selection());
-    if (!order) return add_routed(routed(pair));
+    if (!order) return add_routed(routed(pair, crossings_));
     const View dst = pair.dst->after(*order);
     const View src = pair.src->after(*order);
-    add_routed(routed({&dst, &src}));
+    add_routed(routed({&dst, &src}, crossings_));
   }
 
   /// For a tied weight too, which is not copied again but must be alive and ready.
@@ -129,6 +182,10 @@ class Builder {
     drop_repeats(regions_);
     drop_repeats(itinerary_.shares);
     drop_repeats(itinerary_.peers);
+    crossings_.record_in(itinerary_);
+    for (Leg& leg : itinerary_.legs) {
+      if (leg.facts.crossing && leg.choice.way == route::Way::mapped) assign_movers(leg);
+    }
     std::ranges::sort(itinerary_.legs, std::greater(), &Leg::bytes);
     return {std::make_shared<const Itinerary>(std::move(itinerary_)), std::move(regions_)};
   }
@@ -141,6 +198,7 @@ class Builder {
     itinerary_.bytes += pair.near->selection().nbytes();
     if (!pair.far->is_far()) return;
     if (leg.choice.way == route::Way::mapped) leg.mappings.push_back(pair.mapping);
+    if (leg.facts.two_gpus) leg.far_uuid = pair.far->far_region().uuid();
     if (leg.choice.way == route::Way::served) return leg.targets.push_back(pair.far->target());
     const shares::HeldLease* lease = &*pair.far->share()->lease;
     if (leg.leases.empty() || leg.leases.back() != lease) leg.leases.push_back(lease);
@@ -154,7 +212,7 @@ class Builder {
     for (Leg& leg : itinerary_.legs) {
       if (leg.peer.get() == peer && leg.choice == pair.choice && leg.facts.direction == facts.direction &&
           leg.near.residence == facts.near && leg.near.gpu == near_gpu && leg.far.residence == facts.far &&
-          leg.far.gpu == far_gpu) {
+          leg.far.gpu == far_gpu && leg.facts.crossing == facts.crossing) {
         return leg;
       }
     }
@@ -166,6 +224,7 @@ class Builder {
                                             .serial = ++legs_made});
   }
 
+  Crossings crossings_;
   Itinerary itinerary_;
   std::vector<shares::SharedRegion> regions_;
 };
@@ -181,11 +240,15 @@ void put_odd_sizes_last(std::vector<Pair>& pairs) {
 
 }  // namespace
 
+std::optional<int> Leg::third_gpu() const {
+  return facts.crossing && choice.way == route::Way::mapped ? facts.crossing->relay : std::nullopt;
+}
+
 Route Itinerary::route() const {
   if (legs.empty()) return {Lane::local, "nothing to copy", false, {}};
-  Route main = route::explain(legs.front().facts);
+  Route main = explain(legs.front());
   for (const Leg& leg : std::span(legs).subspan(1)) {
-    const Route other = route::explain(leg.facts);
+    const Route other = explain(leg);
     main.fallback = main.fallback || other.fallback;
     main.method +=
         fmt::format("; {} of the bytes go by {}: {}", leg.bytes(), to_string(other.lane), other.method);
@@ -222,8 +285,23 @@ Prepared Prepared::without_sms() const {
   return {changed, regions};
 }
 
-Prepared prepare(std::span<const Pair> pairs) {
-  Builder builder;
+std::optional<Prepared> Prepared::moved_by(int gpu) const {
+  const auto can_take_over = [gpu](const Leg& leg) {
+    return leg.facts.crossing && leg.facts.crossing->reversed && leg.facts.crossing->reversed->reader == gpu;
+  };
+  if (std::ranges::none_of(itinerary->legs, can_take_over)) return std::nullopt;
+  const auto changed = std::make_shared<Itinerary>(*itinerary);
+  for (Leg& leg : changed->legs) {
+    if (!can_take_over(leg)) continue;
+    leg.facts.crossing = leg.facts.crossing->reversed;
+    leg.near.gpu = leg.far.gpu = gpu;
+    std::swap(leg.near.is_peer_memory, leg.far.is_peer_memory);
+  }
+  return Prepared{changed, regions};
+}
+
+Prepared prepare(std::span<const Pair> pairs, Router* router) {
+  Builder builder(router, pairs);
   for (const Pair& pair : pairs) {
     builder.note(*pair.dst);
     builder.note(*pair.src);

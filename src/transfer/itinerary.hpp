@@ -5,6 +5,8 @@
 
 namespace peerlane::transfer {
 
+class Router;
+
 /// The pairs of a transfer that go the same way, to or from one peer.
 struct Leg {
   /// Null if both sides are near; the source then stands as far.
@@ -21,15 +23,26 @@ struct Leg {
   /// For an owner that serves it, which remembers them by `serial`.
   std::vector<wire::Target> targets{};
   std::uint64_t serial = 0;
+  /// Where such an owner is to lend a buffer on its GPU.
+  cuda::Uuid far_uuid{};
 
   bool is_get() const { return facts.direction == route::Direction::get; }
   const copier::Operand& dst() const { return is_get() ? near : far; }
   const copier::Operand& src() const { return is_get() ? far : near; }
   std::uint64_t bytes() const { return near.sequence.bytes(); }
 
+  /// The third GPU that its bytes pass through, if there is one.
+  std::optional<int> third_gpu() const;
+
   /// The GPU that moves it by itself, if there is one.
   std::optional<int> direct_gpu() const {
-    return choice.way == route::Way::mapped ? copier::direct_gpu(dst(), src()) : std::nullopt;
+    if (choice.way != route::Way::mapped || third_gpu()) return std::nullopt;
+    return copier::direct_gpu(dst(), src());
+  }
+
+  /// Whether its owner serves it through GPU memory that both have mapped.
+  bool uses_shared_gpu_buffer() const {
+    return choice.way == route::Way::served && choice.lane == Lane::cuda_ipc && facts.can_share_gpu_buffer();
   }
 };
 
@@ -39,6 +52,8 @@ struct Itinerary {
   std::vector<Leg> legs;
   std::vector<peers::SharedPeer> peers;
   std::vector<std::shared_ptr<const shares::FarShare>> shares;
+  /// Held weakly, so that only a transfer in flight holds up `disable_peer_access`.
+  std::vector<std::weak_ptr<const void>> peer_access;
   std::uint64_t bytes = 0;
 
   Lane lane() const { return legs.empty() ? Lane::local : legs.front().choice.lane; }
@@ -57,9 +72,14 @@ struct Prepared {
   static Prepared without_bytes(const peers::SharedPeer& peer = nullptr);
 
   Prepared without_sms() const;
+
+  /// The same, with `gpu` making the direct copies that it could take over from another. Nothing if there are
+  /// none.
+  std::optional<Prepared> moved_by(int gpu) const;
 };
 
-/// Checks the pairs, maps far memory where it can, and chooses the routes. Moves no bytes.
-Prepared prepare(std::span<const Pair> pairs);
+/// Checks the pairs, maps far memory where it can, and chooses the routes. Moves none of their bytes.
+/// Without a router, whatever goes between two GPUs is staged.
+Prepared prepare(std::span<const Pair> pairs, Router* router = nullptr);
 
 }  // namespace peerlane::transfer

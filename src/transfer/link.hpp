@@ -24,6 +24,7 @@ class Link {
       : channel_(std::move(channel)), peer_(std::move(peer)), patience_(patience) {}
 
   lanes::Channel& channel() const { return *channel_; }
+  os::Duration patience() const { return patience_; }
 
   template <class Message>
   void send(const Message& message) {
@@ -47,6 +48,8 @@ class Link {
     return wire::from_frame<Message>(receive_first_frame());
   }
 
+  wire::Frame receive_first_frame();
+
   /// Sends or receives a range of an operand, long runs directly and others through the pipeline. Ends early
   /// if `stop` says so. Gives how many bytes crossed the channel.
   std::uint64_t move(Flow flow, const copier::Operand& operand, layout::Range range,
@@ -61,7 +64,6 @@ class Link {
  private:
   wire::Frame receive_frame();
   void send_first_frame(const wire::Frame& frame);
-  wire::Frame receive_first_frame();
   std::uint64_t move_directly(Flow flow, const layout::Sequence& sequence, layout::Range range,
                               const copier::Stop& stop);
   std::uint64_t move_buffer(Flow flow, std::span<std::byte> buffer, const copier::Stop& stop);

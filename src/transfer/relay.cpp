@@ -6,46 +6,42 @@
 #include "os/log.hpp"
 #include "peerlane/error.hpp"
 #include "route/thresholds.hpp"
-#include "wire/data_messages.hpp"
 
 namespace peerlane::transfer {
 
-std::optional<Relay> Relay::propose(Link& link, const peers::Peer& peer, int gpu) {
-  std::optional<Relay> relay;
+Relay::Attempt Relay::propose(Link& link, std::optional<int> gpu) {
+  Attempt attempt;
   wire::RelayBuffer proposal;
-  std::string obstacle;
   try {
+    if (!gpu) throw Error("there is no CUDA context on the buffer's GPU");
     const auto allocation =
-        memory::allocate(route::thresholds::relay_chunk, Device::cuda(gpu), memory::Fill::none);
-    proposal = {cuda::uuid_of(gpu), allocation->size, allocation->fd};
-    relay = Relay(allocation->block, allocation->size, gpu);
+        memory::allocate(route::thresholds::relay_chunk, Device::cuda(*gpu), memory::Fill::none);
+    proposal = {cuda::uuid_of(*gpu), allocation->size, allocation->fd};
+    attempt.relay = Relay(allocation->block, allocation->size, *gpu, false);
   } catch (const Error& error) {
-    obstacle = error.what();
+    attempt.obstacle = error.what();
   }
   link.send_first(proposal);
   const auto verdict = link.receive<wire::Verdict>();
-  if (relay && !verdict.failure) return relay;
-  if (relay) obstacle = "at the peer, " + os::printable(verdict.failure->message);
-  os::log(LogLevel::warning,
-          "a link to peer {} has no shared GPU buffer, so its bytes cross the host and a socket: {}",
-          peer.name(), obstacle);
-  return std::nullopt;
+  if (!attempt.relay || !verdict.failure) return attempt;
+  return {std::nullopt, "at the peer, " + os::printable(verdict.failure->message)};
 }
 
-std::optional<Relay> Relay::accept(Link& link) {
-  const auto proposal = link.receive_first<wire::RelayBuffer>();
-  std::optional<Relay> relay;
+Relay::Attempt Relay::accept(Link& link, const wire::RelayBuffer& proposal, std::optional<int> user) {
+  Attempt attempt;
   wire::Verdict verdict;
   try {
-    if (proposal.size == 0) throw Error("no buffer was proposed");
-    const std::optional<int> gpu = cuda::find_gpu_in_use(proposal.gpu);
+    if (proposal.size == 0) throw Error("the peer has no GPU buffer to offer");
+    const std::optional<int> gpu = user ? user : cuda::find_gpu_in_use(proposal.gpu);
     if (!gpu) throw Error("there is no CUDA context on the buffer's GPU");
-    relay = Relay(memory::map_on_gpu(proposal.attached, proposal.size, *gpu), proposal.size, *gpu);
-  } catch (const Error&) {
+    attempt.relay = Relay(memory::map_on_gpu(proposal.attached, proposal.size, *gpu), proposal.size, *gpu,
+                          user.has_value());
+  } catch (const Error& error) {
+    attempt.obstacle = error.what();
     verdict.failure = os::Failure::current();
   }
   link.send(verdict);
-  return relay;
+  return attempt;
 }
 
 void Relay::pack(const copier::Operand& src, layout::Range range) const {
@@ -63,7 +59,7 @@ void Relay::unpack(const copier::Operand& dst, layout::Range range) const {
 copier::Operand Relay::buffer_for(const copier::Operand& other, std::uint64_t bytes) const {
   if (!other.is_reached_by(gpu_) || bytes > size_)
     throw Error("a chunk does not suit the GPU buffer of its link");
-  copier::Operand buffer{{}, route::Residence::gpu, gpu_, other.use_sms};
+  copier::Operand buffer{{}, route::Residence::gpu, gpu_, other.use_sms, is_peer_memory_};
   buffer.sequence.append(block_->address(), bytes);
   return buffer;
 }

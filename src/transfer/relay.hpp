@@ -4,6 +4,7 @@
 
 #include "memory/block.hpp"
 #include "transfer/link.hpp"
+#include "wire/data_messages.hpp"
 
 namespace peerlane::transfer {
 
@@ -12,24 +13,37 @@ namespace peerlane::transfer {
 /// is.
 class Relay {
  public:
-  /// The first exchange on a new link, for its asking end and for its serving end. Both give nothing if the
-  /// buffer cannot be had or shared; the link then carries the bytes itself.
-  static std::optional<Relay> propose(Link& link, const peers::Peer& peer, int gpu);
-  static std::optional<Relay> accept(Link& link);
+  struct Attempt;
+
+  /// The first exchange on a new link, for the end that has the buffer and for the end that maps it. If it
+  /// cannot be had or shared, the link carries the bytes itself. `user` is the GPU for which it is mapped, if
+  /// that is not the one that it is on.
+  static Attempt propose(Link& link, std::optional<int> gpu);
+  static Attempt accept(Link& link, const wire::RelayBuffer& proposal, std::optional<int> user = {});
+
+  const std::shared_ptr<memory::Block>& block() const { return block_; }
+  std::uint64_t size() const { return size_; }
+  int gpu() const { return gpu_; }
 
   /// These return once the GPU is done with the operand and the buffer.
   void pack(const copier::Operand& src, layout::Range range) const;
   void unpack(const copier::Operand& dst, layout::Range range) const;
 
  private:
-  Relay(std::shared_ptr<memory::Block> block, std::uint64_t size, int gpu)
-      : block_(std::move(block)), size_(size), gpu_(gpu) {}
+  Relay(std::shared_ptr<memory::Block> block, std::uint64_t size, int gpu, bool is_peer_memory)
+      : block_(std::move(block)), size_(size), gpu_(gpu), is_peer_memory_(is_peer_memory) {}
 
   copier::Operand buffer_for(const copier::Operand& other, std::uint64_t bytes) const;
 
   std::shared_ptr<memory::Block> block_;
   std::uint64_t size_;
   int gpu_;
+  bool is_peer_memory_;
+};
+
+struct Relay::Attempt {
+  std::optional<Relay> relay;
+  std::string obstacle;
 };
 
 }  // namespace peerlane::transfer

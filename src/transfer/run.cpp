@@ -39,6 +39,10 @@ Run::Run(const Prepared& prepared, Errand errand, Traffic& traffic)
       regions_(prepared.regions) {
   uses_.reserve(regions_.size());
   for (const shares::SharedRegion& region : regions_) uses_.push_back(region->use());
+  for (const auto& hold : itinerary_->peer_access) {
+    if (!peer_access_.emplace_back(hold.lock()))
+      throw Revoked("the peer access that this copy was planned with has been disabled; plan it again");
+  }
   status()->describe(Status::Summary::of(itinerary_));
 }
 
@@ -80,6 +84,7 @@ Run::~Run() {
     traffic_.ledger.record(itinerary(), std::max(duration, os::Duration(1)), status()->has_failed());
   }
   uses_.clear();
+  peer_access_.clear();
   regions_.clear();
   traffic_.finish(*status());
 }

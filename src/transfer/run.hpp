@@ -73,6 +73,7 @@ class Run final : public sync::Work, public std::enable_shared_from_this<Run> {
   Errand errand_;
   std::vector<shares::SharedRegion> regions_;
   std::vector<sync::Turnstile::Pass> uses_;
+  std::vector<memory::PeerAccessHold> peer_access_;
   std::optional<os::Deadline> begun_;
 };
 

@@ -2,10 +2,12 @@
 
 #include <sys/socket.h>
 
+#include "cuda/gpu.hpp"
 #include "lanes/transport.hpp"
 #include "os/log.hpp"
 #include "os/ordered_by_peer.hpp"
 #include "peerlane/error.hpp"
+#include "transfer/far_trial.hpp"
 #include "transfer/relay.hpp"
 #include "transfer/served_view.hpp"
 
@@ -31,9 +33,13 @@ class Server::Session {
       if (!link_) {
         link_.emplace(lanes::transport(lane_).carry(socket_, lanes::Transport::End::serving), peer_,
                       server_.patience_);
-        if (lane_ == Lane::cuda_ipc) relay_ = Relay::accept(*link_);
+        if (lane_ == Lane::cuda_ipc) agree_on_relay();
       }
       while (link_->channel().wait(Link::Flow::in, os::Clock::now() + linger)) {
+        if (trial_) {
+          link_->send(answer_trial(*trial_, link_->receive<wire::PatternRequest>()));
+          continue;
+        }
         const auto request = link_->receive<wire::ChunkRequest>();
         relay_ ? answer_through_relay(request) : answer(request);
       }
@@ -47,6 +53,19 @@ class Server::Session {
   }
 
  private:
+  void agree_on_relay() {
+    const wire::Frame first = link_->receive_first_frame();
+    if (first.type != wire::WantBuffer::type) {
+      relay_ = Relay::accept(*link_, wire::from_frame<wire::RelayBuffer>(first)).relay;
+      return;
+    }
+    const auto wish = wire::from_frame<wire::WantBuffer>(first);
+    relay_ = Relay::propose(*link_, cuda::find_gpu_in_use(wish.gpu)).relay;
+    if (!relay_ || wish.trial_milliseconds == 0) return;
+    const os::Duration patience = std::chrono::milliseconds(wish.trial_milliseconds);
+    trial_.emplace(relay_->gpu(), std::min(patience, server_.patience_), relay_->block());
+  }
+
   void answer(const wire::ChunkRequest& request) {
     if (request.bytes > wire::ChunkRequest::max_bytes) wire::throw_malformed();
     const bool is_get = request.direction == route::Direction::get;
@@ -104,6 +123,7 @@ class Server::Session {
   os::SharedFd socket_;
   std::optional<Link> link_;
   std::optional<Relay> relay_;
+  std::optional<probe::PatternBuffer> trial_;
   std::optional<ServedView> view_;
 };
 

@@ -23,7 +23,7 @@ streams::Steps make_steps(Kind kind, std::size_t count, const copier::Operand& s
 bool is_staged(const Leg& leg, Kind kind, int gpu) {
   const copier::Operand& side = kind == Kind::unpack ? leg.dst() : leg.src();
   const bool is_addressable = &side == &leg.near || leg.choice.way == route::Way::mapped;
-  const bool stays_on_gpu = leg.choice.way == route::Way::served && leg.choice.lane == Lane::cuda_ipc;
+  const bool stays_on_gpu = leg.uses_shared_gpu_buffer() || leg.third_gpu();
   return is_addressable && side.on_gpu() && side.gpu == gpu && side.use_sms && !stays_on_gpu &&
          !leg.direct_gpu();
 }

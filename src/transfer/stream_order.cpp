@@ -10,6 +10,8 @@ using Pace = sync::Watcher::Pace;
 
 SharedStatus StreamOrder::start(const Prepared& prepared, sync::Prerequisites after, Errand errand,
                                 const cuda::CallerStream& stream) {
+  if (const std::optional<Prepared> by_its_gpu = prepared.moved_by(stream.gpu))
+    return start(*by_its_gpu, std::move(after), std::move(errand), stream);
   const Itinerary& itinerary = *prepared.itinerary;
   check_notice(errand, itinerary);
   after.hand_to(stream);

@@ -13,6 +13,9 @@
 //
 //   get:  ChunkRequest ->   the owner packs   <- Verdict, and if that is good the asker unpacks
 //   put:  the asker packs   ChunkRequest ->   the owner unpacks   <- Verdict
+//
+// Between two GPUs the buffer is the owner's, and the channel begins  WantBuffer ->  <- RelayBuffer  Verdict
+// ->. If the buffer is for a trial, each step of that is  PatternRequest ->  <- PatternResult.
 
 #include "route/route.hpp"
 #include "wire/frame.hpp"
@@ -43,7 +46,7 @@ struct ChunkRequest {
   auto fields() { return std::tie(direction, transfer, from, bytes, targets, use_sms); }
 };
 
-/// GPU memory of the asking side, for the owner to map.
+/// GPU memory of one side, for the other to map.
 struct RelayBuffer {
   static constexpr Type type = Type::relay_buffer;
   Bits128 gpu{};  ///< Its UUID.
@@ -51,6 +54,29 @@ struct RelayBuffer {
   std::uint64_t size = 0;
   os::SharedFd attached{};
   auto fields() { return std::tie(gpu, size); }
+};
+
+struct WantBuffer {
+  static constexpr Type type = Type::want_buffer;
+  Bits128 gpu{};
+  /// For a trial, how long each of the owner's copies may take. Otherwise 0.
+  std::uint32_t trial_milliseconds = 0;
+  auto fields() { return std::tie(gpu, trial_milliseconds); }
+};
+
+/// Has the owner fill its buffer with a pattern, or check it for one.
+struct PatternRequest {
+  static constexpr Type type = Type::pattern_request;
+  std::uint64_t seed = 0;
+  bool checks = false;
+  auto fields() { return std::tie(seed, checks); }
+};
+
+struct PatternResult {
+  static constexpr Type type = Type::pattern_result;
+  std::uint64_t wrong_bytes = 0;
+  std::optional<os::Failure> failure{};
+  auto fields() { return std::tie(wrong_bytes, failure); }
 };
 
 struct Verdict {

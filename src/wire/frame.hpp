@@ -43,6 +43,9 @@ enum class Type : std::uint32_t {
   wanted,
   withdrawn,
   taken,
+  want_buffer,
+  pattern_request,
+  pattern_result,
 };
 
 constexpr std::size_t max_handshake_bytes = 4 << 10;

@@ -5,6 +5,7 @@
 #include <gtest/gtest.h>
 
 #include "peerlane/error.hpp"
+#include "route/crossing.hpp"
 
 namespace peerlane::route {
 namespace {
@@ -28,15 +29,22 @@ TEST(Route, AnotherMachineIsReachedByTcpWithoutAFallback) {
   EXPECT_THROW(choose(facts), Unsupported);
 }
 
-TEST(Route, TwoGpusAreStagedAndThatIsAFallback) {
+TEST(Route, TwoGpusWithoutPeerAccessAreStagedAndOnlyAFaultMakesThatAFallback) {
   Facts facts = with_peer(Distance::same_machine, Residence::gpu);
   facts.two_gpus = true;
+  const auto staged = std::make_shared<Crossing>();
+  staged->route.kind = GpuRoute::Kind::staged;
+  facts.crossing = staged;
+  facts.mapping = {"no context on the far GPU"};
+  EXPECT_EQ(choose(facts), (Choice{Lane::shm, Way::served, false}));
+  staged->fallback = true;
   EXPECT_EQ(choose(facts), (Choice{Lane::shm, Way::served, true}));
-  facts.distance = Distance::here;
-  EXPECT_EQ(choose(facts), (Choice{Lane::local, Way::mapped, true}));
+  facts.own_lanes = LaneSet::of(std::array{Lane::cuda_ipc});
+  EXPECT_EQ(choose(facts), (Choice{Lane::cuda_ipc, Way::served, true}));
+  EXPECT_TRUE(explain(facts).method.starts_with("staged"));
 }
 
-TEST(Route, WhatCannotBeMappedIsRelayedOnlyWithinOneGpu) {
+TEST(Route, WhatCannotBeMappedIsRelayedOnlyWhereTheNearGpuReachesTheFarOne) {
   Facts facts = with_peer(Distance::same_machine, Residence::gpu);
   facts.mapping = {"no handle"};
   EXPECT_EQ(choose(facts), (Choice{Lane::cuda_ipc, Way::served, false}));
@@ -44,7 +52,12 @@ TEST(Route, WhatCannotBeMappedIsRelayedOnlyWithinOneGpu) {
   EXPECT_EQ(choose(facts), (Choice{Lane::cuda_ipc, Way::served, true}));
   facts.mapping.unexpected = false;
   facts.two_gpus = true;
-  EXPECT_EQ(choose(facts), (Choice{Lane::shm, Way::served, true}));
+  const auto pulled = std::make_shared<Crossing>();
+  pulled->route.steps = {{"cuda:1", "cuda:0", "NV4", "cuda:0"}};
+  facts.crossing = pulled;
+  EXPECT_EQ(choose(facts), (Choice{Lane::cuda_ipc, Way::served, false}));
+  facts.direction = Direction::put;
+  EXPECT_EQ(choose(facts), (Choice{Lane::shm, Way::served, false}));
   facts.two_gpus = false;
   facts.near = Residence::pinned;
   EXPECT_EQ(choose(facts), (Choice{Lane::shm, Way::served, false}));

@@ -1,0 +1,56 @@
+#include "probe/machine.hpp"
+
+#include <atomic>
+#include <mutex>
+
+#include "os/log.hpp"
+#include "os/process.hpp"
+#include "topology/discover.hpp"
+
+namespace peerlane::probe {
+namespace {
+
+struct Known {
+  std::mutex mutex;
+  std::optional<Topology> topology;
+};
+
+std::atomic<std::uint64_t> news_so_far;
+
+}  // namespace
+
+Topology machine() {
+  auto& known = os::per_process<Known>();
+  const std::lock_guard lock(known.mutex);
+  if (known.topology) return *known.topology;
+  try {
+    return known.topology.emplace(Topology::discover());
+  } catch (const std::exception& error) {
+    os::log(LogLevel::warning, "copies between GPUs are routed without the topology: {}", error.what());
+    return known.topology.emplace();
+  }
+}
+
+void forget_machine() {
+  auto& known = os::per_process<Known>();
+  const std::lock_guard lock(known.mutex);
+  known.topology.reset();
+  note_news();
+}
+
+void keep(const Measurement& measurement) {
+  auto& known = os::per_process<Known>();
+  const std::lock_guard lock(known.mutex);
+  topology::keep_for_process(measurement);
+  if (known.topology && known.topology->find_gpu(measurement.src) != nullptr &&
+      known.topology->find_gpu(measurement.dst) != nullptr) {
+    known.topology->record(measurement);
+  }
+  note_news();
+}
+
+std::uint64_t news() { return news_so_far; }
+
+void note_news() { ++news_so_far; }
+
+}  // namespace peerlane::probe

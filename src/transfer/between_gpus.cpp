@@ -1,0 +1,112 @@
+#include "transfer/between_gpus.hpp"
+
+#include "copier/copier.hpp"
+#include "peerlane/error.hpp"
+
+namespace peerlane::transfer {
+namespace {
+
+using route::Crossing;
+using shares::View;
+
+bool is_staged(const Crossing& crossing) { return crossing.route.kind == GpuRoute::Kind::staged; }
+
+/// An index list on a GPU can be read only there. Otherwise a peer's memory is best touched from the near
+/// GPU, whose streams the caller has, and within a process writes are faster than reads.
+int favourite_mover(const Router::Question& question, const View& near, const View& far) {
+  for (const View* side : {&near, &far}) {
+    for (const View* list : side->live_lists()) return list->device().index();
+  }
+  return far.is_far() ? question.near : question.src();
+}
+
+Router::Question question_about(const View& near, const View& far, bool is_get) {
+  Router::Question question{.near = near.device().index(), .far = far.device().index(), .is_get = is_get};
+  if (far.is_far()) {
+    shares::FarRegion& region = far.far_region();
+    question.far_is_on_another_machine = far.share()->peer->terms().distance == route::Distance::network;
+    question.far =
+        question.far_is_on_another_machine ? Router::unseen : region.visible_gpu().value_or(Router::unseen);
+    question.far_uuid = region.uuid();
+    question.far_is_in_use = question.far != Router::unseen && cuda::has_context(question.far);
+  }
+  question.favourite = favourite_mover(question, near, far);
+  question.wants_either = !far.is_far() && !near.is_live() && !far.is_live();
+  return question;
+}
+
+/// For memory of this process.
+void open_to_movers(const Crossing& crossing, const Router::Question& question, const View& near,
+                    const View& far, Lane lane) {
+  near.region()->grants.open_to(crossing.mover_at(question.is_get), near.segments(), question.near);
+  if (lane == Lane::local) {
+    memory::Grants& grants = far.is_far() ? far.far_region().grants : far.region()->grants;
+    grants.open_to(crossing.mover_at(!question.is_get), far.segments(), question.far);
+  }
+  if (crossing.reversed) open_to_movers(*crossing.reversed, question, near, far, lane);
+}
+
+}  // namespace
+
+BetweenGpus::BetweenGpus(Router& router, std::span<const Pair> pairs) : router_(router) {
+  for (const Pair& pair : pairs) {
+    if (pair.dst->device().is_cuda() && pair.src->device().is_cuda())
+      bytes_ += pair.dst->selection().nbytes();
+  }
+}
+
+BetweenGpus::Answer BetweenGpus::route(const View& near, const View& far, bool is_get, Lane lane) {
+  const Question question = question_about(near, far, is_get);
+  Answer answer;
+  try {
+    answer.crossing = choose(question, far);
+    open_to_movers(*answer.crossing, question, near, far, lane);
+  } catch (const Error& error) {
+    answer.crossing = staged_because(question, error.what(), far);
+  }
+  if (!far.is_far()) return answer;
+
+  if (is_staged(*answer.crossing) && !question.far_is_in_use) {
+    answer.mapped.obstacle = {
+        "the bytes cross the host, and only the owner has a CUDA context on the far GPU"};
+    return answer;
+  }
+  answer.mapped = far.far_region().map(answer.crossing->mover_at(!is_get));
+  if (!answer.mapped.mapping && !is_staged(*answer.crossing) && question.far_is_in_use) {
+    // What another GPU cannot map, its own may.
+    if (auto at_home = far.far_region().map(question.far); at_home.mapping)
+      answer = {staged_because(question, answer.mapped.obstacle.cause, far), std::move(at_home)};
+  }
+  if (answer.mapped.mapping && is_staged(*answer.crossing)) copier::Copier::prepare(question.far);
+  return answer;
+}
+
+BetweenGpus::SharedCrossing BetweenGpus::choose(const Question& question, const View& far) {
+  SharedCrossing& known = chosen_[question];
+  if (known) return known;
+  SharedCrossing crossing = router_.choose(question, bytes_, far.is_far() ? far.share()->peer : nullptr);
+  hold_peer_access(*crossing, question);
+  return known = std::move(crossing);
+}
+
+BetweenGpus::SharedCrossing BetweenGpus::staged_because(Question question, std::string cause,
+                                                        const View& far) {
+  question.veto = std::move(cause);
+  return choose(question, far);
+}
+
+void BetweenGpus::hold_peer_access(const Crossing& crossing, const Question& question) {
+  const auto hold = [&](int mover, int owner) {
+    if (mover != owner && (owner != question.far || question.far_is_in_use))
+      holds_.push_back(memory::hold_peer_access(mover, owner));
+  };
+  hold(crossing.reader, question.src());
+  hold(crossing.writer, question.dst());
+  if (crossing.relay) {
+    hold(crossing.reader, *crossing.relay);
+    hold(crossing.writer, *crossing.relay);
+  }
+  if (crossing.reversed) hold_peer_access(*crossing.reversed, question);
+}
+
+}  // namespace peerlane::transfer

@@ -1,0 +1,150 @@
+#include "transfer/router.hpp"
+
+#include <fmt/core.h>
+
+#include "copier/copier.hpp"
+#include "memory/peer_access.hpp"
+#include "peerlane/error.hpp"
+#include "probe/machine.hpp"
+#include "probe/trial.hpp"
+#include "transfer/client.hpp"
+#include "transfer/far_trial.hpp"
+
+namespace peerlane::transfer {
+namespace {
+
+std::string as_nvml_spells(const cuda::Uuid& uuid) {
+  std::string text = "GPU";
+  for (std::size_t i = 0; i < uuid.size(); ++i)
+    text += fmt::format("{}{:02x}", i <= 10 && i != 2 && i % 2 == 0 ? "-" : "", uuid[i]);
+  return text;
+}
+
+}  // namespace
+
+/// Numbers the GPUs as this process does.
+class Router::LiveMap final : public route::GpuMap {
+ public:
+  LiveMap(const Router& router, const Question& question, std::uint64_t relays,
+          const peers::SharedPeer& owner)
+      : router_(router),
+        question_(question),
+        relays_(relays),
+        owner_(owner),
+        topology_(question.far_is_on_another_machine ? Topology() : probe::machine()) {}
+
+  /// False if asking again later may give another answer.
+  bool is_settled() const { return is_settled_; }
+
+  int count() const override { return gpu_count(); }
+  std::string name(int gpu) const override {
+    return gpu == unseen ? "the peer's GPU" : to_string(Device::cuda(gpu));
+  }
+
+  peerlane::Link link(int from, int to) const override {
+    peerlane::Link link;
+    if (question_.far_is_on_another_machine) {
+      // Only a peer of this NVLink domain is asked about.
+      if (from == unseen || to == unseen) link.link_class = LinkClass::nvswitch;
+    } else if (const Gpu* a = find(from), *b = find(to); a != nullptr && b != nullptr) {
+      link = topology_.link(a->id, b->id);
+    }
+    return link;
+  }
+
+  std::optional<std::string> against_relay(int gpu) const override {
+    if ((relays_ >> gpu & 1) != 0) return std::nullopt;
+    return router_.routing_.relays ? "not among the relays allowed"
+                                   : "not in use by this process, and not listed in routing's relays";
+  }
+
+  route::Obstacle against_access(int mover, int owner) override {
+    if (!question_.veto.empty()) return {question_.veto, true};
+    if (!is_ours(mover))
+      return {fmt::format("this process has no CUDA context on {}, and makes none unasked", name(mover))};
+    try {
+      if (owner != unseen) memory::require_peer_access(mover, owner);
+      const probe::Trial trial = trial_of(mover, owner);
+      if (const std::optional<PeerTrial> fault = probe::known_fault(trial)) return {fault->detail, true};
+      const memory::PeerAccessHold hold = is_ours(owner) ? memory::hold_peer_access(mover, owner) : nullptr;
+      // Later on, a stream might be waiting, and loading the kernels would wait for it.
+      copier::Copier::prepare(mover);
+      if (is_nvlink(link(mover, owner).link_class)) return {};
+      return obstacle_from(probe::verdict_of(trial), owner);
+    } catch (const Unsupported& error) {
+      return {error.what()};
+    } catch (const Error& error) {
+      is_settled_ = false;
+      return {error.what(), true};
+    }
+  }
+
+  std::optional<route::Detour> detour(int, int, std::vector<std::string>&) const override {
+    return std::nullopt;
+  }
+
+ private:
+  bool is_ours(int gpu) const { return gpu != question_.far || question_.far_is_in_use; }
+
+  const Gpu* find(int gpu) const {
+    return topology_.find_gpu(gpu == unseen ? as_nvml_spells(question_.far_uuid) : name(gpu));
+  }
+
+  probe::Trial trial_of(int mover, int owner) const {
+    const PeerMode mode = *router_.routing_.peer_mode;
+    const auto patience = std::chrono::ceil<os::Duration>(*router_.routing_.trial_timeout);
+    if (is_ours(owner)) return probe::Trial::between(mover, owner, mode, patience);
+    return {mover, question_.far_uuid, name(owner), mode, patience, [this, mover, patience] {
+              return borrow_trial_target(router_.client_->open_link(owner_, Lane::cuda_ipc),
+                                         question_.far_uuid, mover, patience);
+            }};
+  }
+
+  route::Obstacle obstacle_from(const PeerTrial& verdict, int owner) {
+    if (verdict.outcome == PeerTrial::Outcome::passed) return {};
+    if (verdict.outcome != PeerTrial::Outcome::failed) return {verdict.detail, true};
+    is_settled_ = false;
+    return {verdict.detail + (owner == unseen ? "; let this process see that GPU too" : ""), true};
+  }
+
+  const Router& router_;
+  const Question& question_;
+  std::uint64_t relays_;
+  const peers::SharedPeer& owner_;
+  Topology topology_;
+  bool is_settled_ = true;
+};
+
+std::uint64_t Router::relays() const {
+  std::uint64_t allowed = 0;
+  for (int gpu = 0, count = gpu_count(); gpu < count; ++gpu) {
+    if (routing_.relays ? std::ranges::count(*routing_.relays, gpu) > 0 : cuda::has_context(gpu))
+      allowed |= std::uint64_t{1} << gpu;
+  }
+  return allowed;
+}
+
+std::shared_ptr<const route::Crossing> Router::choose(const Question& question, std::uint64_t nbytes,
+                                                      const peers::SharedPeer& owner) {
+  const std::uint64_t allowed = relays();
+  const Key key{question, route::size_class(nbytes, routing_), allowed};
+  std::unique_lock lock(mutex_);
+  const std::uint64_t news = probe::news();
+  if (std::exchange(news_, news) != news) chosen_.clear();
+  if (const auto known = chosen_.find(key); known != chosen_.end()) return known->second;
+  lock.unlock();
+
+  LiveMap map(*this, question, allowed, owner);
+  const route::Wish wish{.src = question.src(),
+                         .dst = question.dst(),
+                         .nbytes = nbytes,
+                         .prefers_pull = question.favourite == question.dst(),
+                         .wants_either = question.wants_either,
+                         .is_measuring = purpose_ == Purpose::measuring};
+  auto crossing = std::make_shared<const route::Crossing>(route::choose_crossing(map, wish, routing_));
+  lock.lock();
+  if (map.is_settled() && news_ == news) chosen_[key] = crossing;
+  return crossing;
+}
+
+}  // namespace peerlane::transfer
