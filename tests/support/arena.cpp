@@ -44,7 +44,7 @@ std::shared_ptr<void> allocate_slab(Context& context, Memory memory, std::int64_
     case Memory::gpu:
       return allocate_inside_gpu_block(size);
     case Memory::gpu_allocated:
-      return from_context(Device::cuda());
+      return from_context(Device::cuda(gpu::Select::current()));
     case Memory::gpu_pool:
       return gpu::allocate_from_pool(size);
     case Memory::gpu_chunks:
@@ -64,6 +64,7 @@ std::string_view to_string(Memory memory) {
 }
 
 Arena::Arena(Context& context, Memory memory, ArenaSize size) : memory_(memory), size_(size) {
+  const gpu::Select select(size.gpu);
   for (int slab = 0; slab < size.slabs; ++slab)
     slabs_.push_back(allocate_slab(context, memory, size.slab_bytes));
 }
@@ -74,6 +75,7 @@ std::uint8_t* Arena::pointer(std::int64_t address) const {
 
 void Arena::move(void* dst, const void* src, std::size_t size) const {
   if (is_on_gpu(memory_)) {
+    const gpu::Select select(size_.gpu);
     gpu::copy(dst, src, size);
   } else {
     std::memcpy(dst, src, size);
@@ -107,6 +109,7 @@ Bytes Arena::fill(std::uint64_t seed) const {
 void Arena::set(std::uint8_t value) const {
   for (const auto& slab : slabs_) {
     if (is_on_gpu(memory_)) {
+      const gpu::Select select(size_.gpu);
       gpu::set(slab.get(), value, size_.slab_bytes);
     } else {
       std::memset(slab.get(), value, size_.slab_bytes);

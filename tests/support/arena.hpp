@@ -30,7 +30,9 @@ constexpr bool needs_gpu(Memory memory) { return memory >= Memory::pinned; }
 struct ArenaSize {
   std::int64_t slab_bytes = 96 * kib;
   int slabs = 3;
+  int gpu = 0;  ///< Where the slabs are, if they are on one.
 
+  constexpr ArenaSize on_gpu(int ordinal) const { return {slab_bytes, slabs, ordinal}; }
   constexpr std::int64_t bytes() const { return slab_bytes * slabs; }
   /// The address at which a slab begins.
   constexpr std::int64_t slab(int index) const { return slab_bytes * index; }

@@ -13,7 +13,7 @@ constexpr std::uint64_t zero = 0;
 
 struct Location {
   int type = 1;  // A device.
-  int id = 0;
+  int id = Select::current();
 };
 
 struct Properties {
@@ -43,6 +43,7 @@ ChunkedRange::ChunkedRange(std::int64_t chunks, Sharing sharing) : handles_(chun
 }
 
 ChunkedRange::~ChunkedRange() {
+  const Select select(gpu_);
   for (std::int64_t chunk = 0; chunk < std::ssize(handles_); ++chunk) unmap(chunk);
   call_in_context("cuMemAddressFree", data_, size());
 }
@@ -50,6 +51,7 @@ ChunkedRange::~ChunkedRange() {
 void ChunkedRange::unmap(std::int64_t chunk) {
   const std::optional<std::uint64_t> handle = std::exchange(handles_.at(chunk), std::nullopt);
   if (!handle) return;
+  const Select select(gpu_);
   call_in_context("cuMemUnmap", data_ + chunk * chunk_bytes, chunk_bytes);
   call_in_context("cuMemRelease", *handle);
 }
@@ -60,6 +62,7 @@ void ChunkedRange::replace(std::int64_t chunk) {
 }
 
 void ChunkedRange::map(std::int64_t chunk) {
+  const Select select(gpu_);
   std::uint64_t handle = 0;
   if (const int result = try_create(handle, sharing_); result != 0)
     throw std::runtime_error("cuMemCreate failed with CUDA error " + std::to_string(result));

@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "support/selected_gpu.hpp"
+
 namespace peerlane::test::gpu {
 
 /// Contiguous GPU addresses with a cuMem allocation behind each chunk, as PyTorch's `expandable_segments`
@@ -33,6 +35,7 @@ class ChunkedRange {
 
   std::vector<std::optional<std::uint64_t>> handles_;
   Sharing sharing_;
+  int gpu_ = Select::current();
   std::uint8_t* data_ = nullptr;
 };
 

@@ -3,8 +3,8 @@
 namespace peerlane::test {
 
 Conversation::Conversation(const Wiring& wiring, std::int64_t size, const Options& options)
-    : far(wiring.place(), wiring.far, wiring.narrow(options), size, 1),
-      near(Place::this_process, wiring.near, wiring.narrow(options), size, 2) {
+    : far(wiring.place(), wiring.far, wiring.narrow(options), size, 1, wiring.far_gpu),
+      near(Place::this_process, wiring.near, wiring.narrow(options), size, 2, wiring.near_gpu) {
   near.connect(far);
   far.accept();
 }

@@ -14,8 +14,11 @@ namespace {
 
 void* side_stream() {
   // Never destroyed, since the driver may shut down before static objects do.
-  static const auto* const stream = new std::shared_ptr<void>(make_stream());
-  return stream->get();
+  static std::array<std::shared_ptr<void>*, Select::most_gpus> streams;
+  static std::array<std::once_flag, Select::most_gpus> made;
+  const int gpu = Select::current();
+  std::call_once(made.at(gpu), [&] { streams.at(gpu) = new std::shared_ptr<void>(make_stream()); });
+  return streams.at(gpu)->get();
 }
 
 void synchronize(void* stream) { call_in_context("cuStreamSynchronize", stream); }
@@ -50,7 +53,10 @@ std::shared_ptr<void> allocate_from_pool(std::size_t size) {
   void* data = nullptr;
   call_in_context("cuMemAllocAsync", &data, size, side_stream());
   synchronize(side_stream());
-  return {data, [](void* made) { call_in_context("cuMemFreeAsync", made, side_stream()); }};
+  return {data, [gpu = Select::current()](void* made) {
+            const Select select(gpu);
+            call_in_context("cuMemFreeAsync", made, side_stream());
+          }};
 }
 
 std::shared_ptr<void> allocate_pinned(std::size_t size) {

@@ -1,7 +1,7 @@
 #pragma once
 
-// The GPU as an application uses it: the primary context of device 0, through a driver loaded here.
-// No context stays current, so the library cannot lean on one.
+// The GPU as an application uses it: the primary context of the selected device, through a driver loaded
+// here. No context stays current, so the library cannot lean on one.
 
 #include <gtest/gtest.h>
 

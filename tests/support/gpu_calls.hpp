@@ -4,9 +4,13 @@
 
 #include <dlfcn.h>
 
+#include <array>
+#include <atomic>
 #include <memory>
 #include <stdexcept>
 #include <string>
+
+#include "support/selected_gpu.hpp"
 
 namespace peerlane::test::gpu {
 
@@ -30,16 +34,17 @@ void call(const char* name, Args... args) {
   }
 }
 
+/// Of the selected GPU.
 inline void* primary_context() {
-  static void* const context = [] {
-    int device = 0;
-    void* retained = nullptr;
-    call("cuInit", 0U);
-    call("cuDeviceGet", &device, 0);
-    call("cuDevicePrimaryCtxRetain", &retained, device);
-    return retained;
-  }();
-  return context;
+  static std::array<std::atomic<void*>, Select::most_gpus> contexts;
+  std::atomic<void*>& context = contexts.at(Select::current());
+  if (context != nullptr) return context;
+  int device = 0;
+  void* retained = nullptr;
+  call("cuInit", 0U);
+  call("cuDeviceGet", &device, Select::current());
+  call("cuDevicePrimaryCtxRetain", &retained, device);
+  return context = retained;
 }
 
 class InContext {
@@ -64,7 +69,10 @@ template <class... Args>
 std::shared_ptr<void> owned(const char* create, const char* destroy, Args... args) {
   void* handle = nullptr;
   call_in_context(create, &handle, args...);
-  return {handle, [destroy](void* made) { call_in_context(destroy, made); }};
+  return {handle, [destroy, gpu = Select::current()](void* made) {
+            const Select select(gpu);
+            call_in_context(destroy, made);
+          }};
 }
 
 }  // namespace peerlane::test::gpu

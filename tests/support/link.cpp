@@ -28,8 +28,8 @@ std::ostream& operator<<(std::ostream& out, const Wiring& wiring) {
 
 Link::Link(Wiring wiring, ArenaSize size, const Options& options)
     : wiring(wiring),
-      far(wiring.place(), wiring.far, wiring.narrow(options), size),
-      near(wiring.near, wiring.narrow(options), size) {}
+      far(wiring.place(), wiring.far, wiring.narrow(options), size.on_gpu(wiring.far_gpu)),
+      near(wiring.near, wiring.narrow(options), size.on_gpu(wiring.near_gpu)) {}
 
 View Link::open(const Selection& selection, bool writable) {
   if (wiring.path == Path::one_context) {

@@ -25,6 +25,9 @@ struct Wiring {
   Path path = Path::shm;
   Memory near = Memory::pageable;
   Memory far = Memory::pageable;
+  /// Each as its own process numbers it.
+  int near_gpu = 0;
+  int far_gpu = 0;
 
   bool needs_gpu() const { return test::needs_gpu(near) || test::needs_gpu(far); }
   Lane lane() const;

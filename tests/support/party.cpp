@@ -143,8 +143,9 @@ testing::AssertionResult fails(const Posted& posted) {
   return testing::AssertionResult(posted.done()) << "it never ended";
 }
 
-Party::Party(Place place, Memory memory, const Options& options, std::int64_t size, std::uint64_t seed)
-    : site_(place, memory, options, {size, 1}), model_(random_bytes(size, seed)) {
+Party::Party(Place place, Memory memory, const Options& options, std::int64_t size, std::uint64_t seed,
+             int gpu)
+    : site_(place, memory, options, {size, 1, gpu}), model_(random_bytes(size, seed)) {
   site_.call(
       [](Site& site, Memory kind, const Bytes& contents) {
         site.kept = std::make_shared<Kept>(Kept{.memory = kind});

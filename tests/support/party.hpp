@@ -54,7 +54,8 @@ struct How {
 /// A site with one peer, one slab of random bytes, a model of what that should hold, and a stream.
 class Party {
  public:
-  Party(Place place, Memory memory, const Options& options, std::int64_t size, std::uint64_t seed);
+  Party(Place place, Memory memory, const Options& options, std::int64_t size, std::uint64_t seed,
+        int gpu = 0);
   Party(const Party&) = delete;
   Party& operator=(const Party&) = delete;
   ~Party();
