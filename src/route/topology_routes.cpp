@@ -99,6 +99,17 @@ void add_remarks(GpuRoute& route, const Link& link) {
   }
 }
 
+/// A link has the measurements of the other kinds of route.
+void prefer_measurement(GpuRoute& relay, const Topology& topology) {
+  for (const Measurement& each : topology.measurements()) {
+    if (each.route == to_string(relay.kind) && !each.both_ways && each.src == relay.hops.front() &&
+        each.dst == relay.hops.back()) {
+      relay.bandwidth = {each.gb_per_s, Bandwidth::Source::measured,
+                         fmt::format("relayed copies of {} bytes", each.nbytes)};
+    }
+  }
+}
+
 /// The rate of each peer link, 0 if it is unknown.
 using Widths = std::vector<std::vector<std::optional<double>>>;
 
@@ -159,6 +170,7 @@ GpuRoute Topology::route(std::string_view src, std::string_view dst, std::uint64
   GpuRoute chosen =
       is_within ? within(map.name(wish.src), between) : choose_crossing(map, wish, options).route;
   if (!is_within) add_remarks(chosen, between);
+  if (chosen.kind == GpuRoute::Kind::relay) prefer_measurement(chosen, *this);
   if (run_bytes.value_or(nbytes) < nbytes && (is_within || *run_bytes < thresholds::copy_engine_run))
     chosen.engine = GpuRoute::Engine::kernel;
   if (chosen.bandwidth && chosen.bandwidth->gb_per_s > 0) {

@@ -7,20 +7,11 @@
 #include "peerlane/error.hpp"
 #include "probe/machine.hpp"
 #include "probe/trial.hpp"
+#include "topology/spelling.hpp"
 #include "transfer/client.hpp"
 #include "transfer/far_trial.hpp"
 
 namespace peerlane::transfer {
-namespace {
-
-std::string as_nvml_spells(const cuda::Uuid& uuid) {
-  std::string text = "GPU";
-  for (std::size_t i = 0; i < uuid.size(); ++i)
-    text += fmt::format("{}{:02x}", i <= 10 && i != 2 && i % 2 == 0 ? "-" : "", uuid[i]);
-  return text;
-}
-
-}  // namespace
 
 /// Numbers the GPUs as this process does.
 class Router::LiveMap final : public route::GpuMap {
@@ -87,7 +78,7 @@ class Router::LiveMap final : public route::GpuMap {
   bool is_ours(int gpu) const { return gpu != question_.far || question_.far_is_in_use; }
 
   const Gpu* find(int gpu) const {
-    return topology_.find_gpu(gpu == unseen ? as_nvml_spells(question_.far_uuid) : name(gpu));
+    return topology_.find_gpu(gpu == unseen ? "GPU-" + topology::spell_uuid(question_.far_uuid) : name(gpu));
   }
 
   probe::Trial trial_of(int mover, int owner) const {

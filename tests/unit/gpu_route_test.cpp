@@ -168,6 +168,8 @@ TEST_F(MeshRoute, AMeasurementOverridesTheEstimate) {
 
   topology.record({.src = "2", .dst = "3", .nbytes = large, .gb_per_s = 30});
   EXPECT_EQ(topology.route("0", "3", large).hops[1], "GPU1");
+  topology.record({.src = "0", .dst = "3", .route = "relay", .nbytes = large, .gb_per_s = 41});
+  EXPECT_EQ(topology.route("0", "3", large).bandwidth->gb_per_s, 41);
 }
 
 TEST_F(MeshRoute, TheWidestPathHasTheFastestSlowestLink) {

@@ -197,6 +197,8 @@ CUresult cuPointerGetAttribute(void* value, CUpointer_attribute attribute, CUdev
   return call(__func__, Needs::init, [&] {
     const Range* range = machine().memory.find(address);
     require(value != nullptr && range != nullptr);
+    if (attribute == CU_POINTER_ATTRIBUTE_DEVICE_POINTER && this_thread().depth > 0)
+      require(current_gpu().may_access(*range, Access::read));
     describe(range, address, attribute, value);
   });
 }
