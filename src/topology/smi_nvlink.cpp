@@ -19,6 +19,12 @@ struct Statement {
   bool follows_ellipsis = false;
 };
 
+/// A narrow window puts the UUID, or the rest of it, on a line of its own.
+bool continues_heading(const Statement& last, std::string_view word) {
+  if (!last.is_gpu || last.words.empty() || last.words.back().ends_with(')')) return false;
+  return word == "(UUID:" || std::ranges::count(last.words, "(UUID:") != 0;
+}
+
 std::vector<Statement> statements_of(std::span<const Word> words) {
   std::vector<Statement> statements;
   bool is_open = false;
@@ -34,16 +40,12 @@ std::vector<Statement> statements_of(std::span<const Word> words) {
         continue;
       }
     }
-    if (is_open && words[i].starts_line) {
-      // A narrow window puts the UUID on a line of its own.
-      const Statement& last = statements.back();
-      is_open = last.is_gpu && (text == "(UUID:" || (!last.words.empty() && last.words.back() == "(UUID:"));
-    }
+    if (is_open && words[i].starts_line) is_open = continues_heading(statements.back(), text);
     if (is_open) statements.back().words.push_back(text);
     saw_ellipsis = saw_ellipsis || text.find("...") != std::string::npos;
     // The sentence that stands in for the links of a GPU that has none up.
-    if (!is_open && !statements.empty() && statements.back().is_gpu && i >= 3 &&
-        lower(text).starts_with("inactive") && words[i - 2].text == "links" && words[i - 3].text == "all") {
+    if (!statements.empty() && statements.back().is_gpu && i >= 3 && lower(text).starts_with("inactive") &&
+        words[i - 2].text == "links" && words[i - 3].text == "all") {
       statements.push_back({false, -1, words[i].line, {}, false});
     }
   }
@@ -57,9 +59,9 @@ Gpu gpu_of(const Statement& heading) {
   for (; word != heading.words.end() && !word->starts_with("(UUID"); ++word) {
     gpu.name += (gpu.name.empty() ? "" : " ") + *word;
   }
-  if (word != heading.words.end() && ++word != heading.words.end()) {
-    gpu.uuid = canonical_uuid(word->substr(0, word->find(')')));
-  }
+  std::string uuid;
+  while (word != heading.words.end() && ++word != heading.words.end()) uuid += *word;
+  gpu.uuid = canonical_uuid(uuid.substr(0, uuid.find(')')));
   return gpu;
 }
 

@@ -48,6 +48,13 @@ std::string canonical_label(const std::string& word) {
   return word;
 }
 
+/// Could be an affinity, or a piece of one.
+bool is_affinity(std::string_view word) {
+  return word.find_first_not_of("0123456789,-N/A") == std::string_view::npos;
+}
+
+bool ends_in_words(const Row& row) { return !row.tail.empty() && !is_affinity(row.tail.front()); }
+
 class Finder {
  public:
   explicit Finder(std::span<const Word> words) : words_(words) {}
@@ -57,8 +64,10 @@ class Finder {
     for (std::size_t at = 0; at < words_.size(); ++at) {
       if (!is_gpu(words_[at].text) || !starts_row(at)) continue;
       Table table;
-      table.line = words_[at].line;
-      const std::size_t start = read_header(table, at);
+      const std::size_t start = find_header(at);
+      table.line = words_[start].line;
+      find_wrapping(start, at);
+      read_header(table, start, at);
       const std::size_t end = read_rows(table, at);
       if (!is_plausible(table)) continue;
       table.before = words_.subspan(free_from_, start - free_from_);
@@ -78,6 +87,8 @@ class Finder {
            (at + 1 == words_.size() || words_[at + 1].text != "=");
   }
 
+  bool is_legend(std::size_t at) const { return words_[at].text.starts_with("Legend"); }
+
   bool on_same_line(std::size_t at) const { return at < words_.size() && !words_[at].starts_line; }
 
   /// The first cell may be a damaged one, which is then reported rather than taken for other text.
@@ -95,48 +106,56 @@ class Finder {
     return false;
   }
 
-  /// Takes the word at `at`, with its other half if a terminal broke it at the end of the line.
-  std::string take(std::size_t& at) const {
-    std::string text = words_[at++].text;
-    if (wrap_width_ != 0 && words_[at - 1].edge == wrap_width_ && at < words_.size()) {
-      const Word& next = words_[at];
-      const bool stands_alone = parse_cell(text) && (parse_cell(next.text) || next.text.size() > 2);
-      if (!next.indented && next.line == words_[at - 1].line + 1 && !line_has_row(at) && !stands_alone &&
-          !(is_label(text) && (is_label(next.text) || next.text == "CPU") && next.text.size() > 2)) {
-        text += words_[at++].text;
-      }
-    }
-    return text;
+  std::size_t next_line(std::size_t at) const {
+    while (on_same_line(++at)) continue;
+    return at;
   }
 
-  /// Looks back from the first row, and returns where the table starts.
-  std::size_t read_header(Table& table, std::size_t first_row) {
-    wrap_width_ = 0;
-    is_wrapped_ = false;
-    const std::string first_label = canonical_label(words_[first_row].text);
-    std::size_t start = first_row;
-    for (std::size_t at = first_row; at-- > free_from_ && words_[at].line + widest_gap >= table.line;) {
-      const bool begins_run = is_gpu(words_[at].text) && (at == free_from_ || !is_gpu(words_[at - 1].text));
-      if (!begins_run) continue;
-      const bool is_first = canonical_label(words_[at].text) == first_label;
-      if (is_first || (start == first_row && at + 1 < first_row && is_gpu(words_[at + 1].text))) start = at;
-      if (is_first) break;
-    }
-    if (start == first_row) return start;
+  /// Takes the word at `at`, with its other half if a terminal broke it at the end of the line.
+  std::string take(std::size_t& at) const {
+    const Word& word = words_[at++];
+    if (wrap_width_ == 0 || word.edge != wrap_width_ || at == words_.size()) return word.text;
+    const Word& next = words_[at];
+    if (next.indented || next.line != word.line + 1 || line_has_row(at)) return word.text;
+    // The line may also have ended between two words.
+    const bool are_whole = parse_cell(word.text) ? parse_cell(next.text) || next.text.size() > 2
+                                                 : is_label(word.text) && next.text.size() > 2 &&
+                                                       (is_label(next.text) || next.text == "CPU");
+    return are_whole ? word.text : word.text + words_[at++].text;
+  }
 
+  /// The nearest run of GPUs' labels above the first row, or else that row.
+  std::size_t find_header(std::size_t first_row) const {
+    const Word& row = words_[first_row];
+    std::size_t start = first_row;
+    for (std::size_t at = first_row; at-- > free_from_ && words_[at].line + widest_gap >= row.line;) {
+      if (!is_gpu(words_[at].text) || (at > free_from_ && is_gpu(words_[at - 1].text))) continue;
+      if (same_letters(words_[at].text, row.text)) return at;
+      if (start == first_row && at + 1 < first_row && is_gpu(words_[at + 1].text)) start = at;
+    }
+    return start;
+  }
+
+  /// A wrapped table has lines between its header and its first row, or between its first two rows.
+  void find_wrapping(std::size_t header, std::size_t first_row) {
+    const std::size_t below_header = next_line(header);
+    const std::size_t below_row = next_line(first_row);
+    is_wrapped_ =
+        (below_header < first_row && !line_has_row(below_header) &&
+         words_[below_header].text.find_first_not_of("-:=") != std::string::npos) ||
+        (below_row < words_.size() && !line_has_row(below_row) && is_affinity(words_[below_row].text));
+    wrap_width_ = 0;
+    for (std::size_t at = header; is_wrapped_ && at < words_.size() && !is_legend(at); ++at) {
+      if (words_[at].line > words_[first_row].line + widest_gap) break;
+      wrap_width_ = std::max(wrap_width_, words_[at].edge);
+    }
+  }
+
+  void read_header(Table& table, std::size_t start, std::size_t first_row) const {
     // The first row's line may begin with a log's prefix.
     std::size_t end = first_row;
     while (end > start && on_same_line(end)) --end;
     if (end == start) end = first_row;
-    std::size_t second_line = start + 1;
-    while (second_line < end && on_same_line(second_line)) ++second_line;
-    is_wrapped_ = second_line < end && words_[second_line].text.find_first_not_of("-:=") != std::string::npos;
-    for (std::size_t at = start; is_wrapped_ && at < words_.size(); ++at) {
-      if (words_[at].line > table.line + widest_gap || words_[at].text.starts_with("Legend")) break;
-      wrap_width_ = std::max(wrap_width_, words_[at].edge);
-    }
-
-    table.line = words_[start].line;
     bool in_labels = true;
     for (std::size_t at = start; at < end;) {
       const std::string word = take(at);
@@ -144,7 +163,6 @@ class Finder {
       if (in_labels) table.header.push_back(canonical_label(word));
       if (same_letters(word, "Affinity") || same_letters(word, "ID")) ++table.tail_columns;
     }
-    return start;
   }
 
   Row read_row(const Table& table, std::size_t& at) const {
@@ -156,27 +174,30 @@ class Finder {
         const bool is_next = words_[at].line <= words_[at - 1].line + 1 && !line_has_row(at);
         if (!is_next || !(lacks_cells ? is_cell(at) : lacks_tail)) break;
       }
-      if (words_[at].text.starts_with("Legend")) break;
+      if (is_legend(at)) break;
       std::string word = take(at);
       (row.tail.empty() && parse_cell(word) ? row.cells : row.tail).push_back(std::move(word));
     }
     return row;
   }
 
+  bool starts_header(std::size_t at) const {
+    return is_gpu(words_[at].text) && on_same_line(at + 1) && is_gpu(words_[at + 1].text);
+  }
+
   /// Returns where the table ends.
   std::size_t read_rows(Table& table, std::size_t at) const {
+    table.rows.push_back(read_row(table, at));
     std::size_t end = at;
-    while (at < words_.size() &&
-           words_[at].line <= words_[end - (table.rows.empty() ? 0 : 1)].line + widest_gap) {
-      if (words_[at].text.starts_with("Legend")) break;
+    while (at < words_.size() && words_[at].line <= words_[end - 1].line + widest_gap) {
+      if (is_legend(at) || starts_header(at)) break;
       if (!starts_row(at)) {
         ++at;
         continue;
       }
       Row row = read_row(table, at);
-      const bool is_listed = std::ranges::count(table.header, row.label) != 0;
-      const bool is_prose = !table.rows.empty() && !is_listed &&
-                            row.cells.size() < table.rows[0].cells.size() && row.cells.size() < 2;
+      const bool is_prose = std::ranges::count(table.header, row.label) == 0 && ends_in_words(row) &&
+                            row.cells.size() < table.rows.front().cells.size();
       if (is_prose || find_by(table.rows, &Row::label, row.label) != nullptr) break;
       table.rows.push_back(std::move(row));
       end = at;
@@ -186,11 +207,11 @@ class Finder {
 
   /// Tells a table from a sentence such as "GPU0 SYS GPU1".
   static bool is_plausible(const Table& table) {
-    const bool has_diagonal = std::ranges::any_of(table.rows, [](const Row& row) {
-      return std::ranges::any_of(row.cells, [](const std::string& cell) { return same_letters(cell, "X"); });
-    });
-    const int signs = int{has_diagonal} + int{!table.header.empty()} + int{table.rows.size() > 1};
-    return signs >= 2;
+    if (table.tail_columns > 0 || (table.header.size() > 1 && table.rows.size() > 1)) return true;
+    const Row& first = table.rows.front();
+    if (first.cells.size() < 2 && ends_in_words(first)) return false;
+    return !first.cells.empty() && same_letters(first.cells.front(), "X") &&
+           (!table.header.empty() || table.rows.size() > 1);
   }
 
   std::span<const Word> words_;

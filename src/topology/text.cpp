@@ -92,6 +92,8 @@ constexpr auto plain_forms = std::to_array<Replacement>({
 constexpr std::array written_breaks{"\\r\\n"sv, "\\n"sv, "<br>"sv, "<br/>"sv, "<br />"sv};
 constexpr std::array written_blanks{"\\t"sv, "^I"sv, "^M"sv, "<pre>"sv, "</pre>"sv, "<code>"sv, "</code>"sv};
 
+constexpr std::array line_openings{"GPU"sv, "NIC"sv, "mlx"sv, "Link"sv, "Legend"sv};
+
 template <std::size_t size>
 std::size_t length_of_any(const std::array<std::string_view, size>& marks, std::string_view text) {
   const auto found = std::ranges::find_if(marks, [&](auto mark) { return text.starts_with(mark); });
@@ -100,12 +102,17 @@ std::size_t length_of_any(const std::array<std::string_view, size>& marks, std::
 
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 
+/// As in "NIC0:mlx5_0" and "(UUID:GPU-".
+bool ends_own_label(std::string_view word) { return word.starts_with("NIC") || word == "(UUID"; }
+
 /// How many characters at the start of `rest` end the word so far.
-std::size_t separator_length(std::string_view word, std::string_view rest) {
+std::size_t separator_length(std::string_view word, std::string_view rest, bool starts_line) {
   const char c = rest.front();
   if (c == '\\' || c == '^' || c == '<') return length_of_any(written_blanks, rest);
+  // The end of a prefix such as mpirun's or grep's, which no blank follows.
+  if (c == ':' && length_of_any(line_openings, rest.substr(1)) != 0 && !ends_own_label(word)) return 1;
   if (c == ',') {
-    const bool in_list = !word.empty() && word.find_first_not_of("0123456789-,") == npos &&
+    const bool in_list = (!word.empty() || starts_line) && word.find_first_not_of("0123456789-,") == npos &&
                          (rest.size() == 1 || rest[1] == '\n' || is_digit(rest[1]));
     return in_list ? 0 : 1;
   }
@@ -162,7 +169,8 @@ std::vector<Word> words_of(std::string_view text) {
     const bool real_break = rest.front() == '\n';
     const bool may_be_break = rest.front() == '\\' || rest.front() == '<';
     const std::size_t line_break = real_break ? 1 : may_be_break ? length_of_any(written_breaks, rest) : 0;
-    const std::size_t separator = line_break != 0 ? line_break : separator_length(word.text, rest);
+    const std::size_t separator =
+        line_break != 0 ? line_break : separator_length(word.text, rest, at == line_start);
     if (separator == 0) {
       if (word.text.empty()) word.indented = at != line_start;
       if (!rest.starts_with("\\_")) word.text += rest.front();  // Markdown escapes the one in "mlx5_0".
