@@ -13,6 +13,8 @@ target_link_libraries(peerlane_unit_tests PRIVATE peerlane_static fmt::fmt GTest
 add_test(NAME unit COMMAND peerlane_unit_tests)
 set_tests_properties(unit PROPERTIES LABELS host TIMEOUT 300)
 
+add_subdirectory(topology)
+
 # Tests of the public API. The program is its own far process, so it can be copied to another machine.
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
 file(GLOB test_sources CONFIGURE_DEPENDS api/*.cpp conformance/*.cpp)

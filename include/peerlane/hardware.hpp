@@ -80,6 +80,8 @@ struct Gpu : PciDevice {
   /// True if it has NVLinks and none is active. A dump may say so without listing them.
   bool nvlinks_down = false;
   std::optional<NvLinkDomain> nvlink_domain;
+  /// The nominal rate of the link to a Grace CPU, which then carries what PCIe would.
+  std::optional<double> c2c_gb_per_s;
 
   friend bool operator==(const Gpu&, const Gpu&) = default;
 };

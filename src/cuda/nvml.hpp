@@ -40,12 +40,14 @@ enum class Field : unsigned {
   link_speed_common = 90,  ///< In MB/s, like `link_speed`.
   link_count = 91,
   links_to_switches = 147,
+  c2c_link_count = 170,
   // The rest take a link as their scope.
   replay_errors = 161,
   recovery_errors = 162,
   crc_errors = 163,
   link_speed = 164,
   link_state = 165,
+  c2c_link_speed = 172,
   // NVLink 5 has these counters instead.
   malformed_packets = 206,
   buffer_overruns = 207,
@@ -110,8 +112,6 @@ enum class ErrorCounter : int { replay, recovery, flit_crc, data_crc, ecc };
   X(nvmlDeviceGetCpuAffinity, DeviceHandle, unsigned, unsigned long*)                           \
   X(nvmlDeviceGetMemoryAffinity, DeviceHandle, unsigned, unsigned long*, unsigned)              \
   X(nvmlDeviceGetMigMode, DeviceHandle, unsigned*, unsigned*)                                   \
-  X(nvmlDeviceGetMaxMigDeviceCount, DeviceHandle, unsigned*)                                    \
-  X(nvmlDeviceGetMigDeviceHandleByIndex, DeviceHandle, unsigned, DeviceHandle*)                 \
   X(nvmlDeviceGetTopologyCommonAncestor, DeviceHandle, DeviceHandle, Ancestor*)                 \
   X(nvmlDeviceGetP2PStatus, DeviceHandle, DeviceHandle, PeerCapability, PeerStatus*)            \
   X(nvmlDeviceGetNvLinkState, DeviceHandle, unsigned, int*)                                     \

@@ -88,6 +88,10 @@ class Device {
     read_affinity(gpu);
     read_nvlinks(gpu);
     gpu.nvlink_domain = domain();
+    if (const auto links = field(Field::c2c_link_count), megabytes = field(Field::c2c_link_speed);
+        links > 0U && megabytes > 0U) {
+      gpu.c2c_gb_per_s = static_cast<double>(*links * *megabytes) / 1000;
+    }
     return gpu;
   }
 

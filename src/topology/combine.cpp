@@ -101,9 +101,17 @@ class Addition {
     }
   }
 
+  /// A sandbox may give all its GPUs one bus id, so those already matched are passed over.
+  Gpu* with_same(std::string Gpu::*member, const Gpu& gpu) {
+    const auto found = std::ranges::find_if(model_.gpus, [&](const Gpu& known) {
+      return known.*member == gpu.*member && !taken_.contains(known.id);
+    });
+    return (gpu.*member).empty() || found == model_.gpus.end() ? nullptr : &*found;
+  }
+
   Gpu& match(const Gpu& gpu) {
-    Gpu* known = gpu.uuid.empty() ? nullptr : find_by(model_.gpus, &Gpu::uuid, gpu.uuid);
-    if (known == nullptr && !gpu.bus_id.empty()) known = find_by(model_.gpus, &Gpu::bus_id, gpu.bus_id);
+    Gpu* known = with_same(&Gpu::uuid, gpu);
+    if (known == nullptr) known = with_same(&Gpu::bus_id, gpu);
     if (known == nullptr) known = find_by(model_.gpus, &Gpu::id, gpu.id);
     if (known == nullptr) {
       known = &model_.gpus.emplace_back();
@@ -132,6 +140,7 @@ class Addition {
     fill(known.mig, gpu.mig);
     fill(known.cpus, gpu.cpus);
     fill(known.nvlink_domain, gpu.nvlink_domain);
+    fill(known.c2c_gb_per_s, gpu.c2c_gb_per_s);
     add_nvlinks(known, gpu);
   }
 

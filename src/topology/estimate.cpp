@@ -34,6 +34,9 @@ constexpr auto pcie_runs = std::to_array<PcieRun>({
 constexpr int first_busy_generation = 3;
 constexpr int commonest_generation = 4;
 
+/// The share of their nominal rate that the NVLinks of those runs deliver at the least.
+constexpr double least_nvlink_yield = 0.83;
+
 Bandwidth rounded(double gb_per_s, Source source, std::string basis) {
   const double steps = gb_per_s < 1 ? 1000 : 10;
   return {std::round(gb_per_s * steps) / steps, source, std::move(basis)};
@@ -55,10 +58,14 @@ const Generation* likeliest_generation(const Model& model, const Gpu& gpu) {
   return known != nullptr ? known : guess_generation(model, gpu);
 }
 
-/// Only a GPU's link is ever assumed.
+/// Of a device's way to the host. Only a GPU's is ever assumed.
 std::optional<Bandwidth> pcie_estimate(const Model& model, const PciDevice& device, double PcieRun::*figure) {
   const PcieLink& link = device.pcie;
   const Gpu* gpu = as_gpu(model, device);
+  if (gpu != nullptr && gpu->c2c_gb_per_s) {
+    return rounded(*gpu->c2c_gb_per_s * least_nvlink_yield, Source::estimated,
+                   fmt::format("NVLink-C2C of {:.0f} GB/s", *gpu->c2c_gb_per_s));
+  }
   std::optional<int> generation = link.max_generation;
   if (!generation && (gpu == nullptr || link.generation >= first_busy_generation))
     generation = link.generation;

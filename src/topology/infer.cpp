@@ -197,7 +197,10 @@ void complete(Model& model) {
   name_far_ends(model);
   count_nvlinks(model);
   recognise_nvswitches(model);
-  for (auto& [ids, facts] : model.pairs) sum_up_statuses(facts, model.discovered);
+  for (auto& [ids, facts] : model.pairs) {
+    sum_up_statuses(facts, model.discovered);
+    if (facts.nvlinks == 0) facts.nvlinks.reset();  // It has served, to find contradictions.
+  }
   std::erase_if(model.pairs, [](const auto& pair) { return pair.second == PairFacts{}; });
   fill_numa_nodes(model);
 }

@@ -65,6 +65,7 @@ void members(auto& visit, Gpu& gpu) {
   visit("nvlinks", gpu.nvlinks);
   visit("nvlinks_down", gpu.nvlinks_down);
   visit("nvlink_domain", gpu.nvlink_domain);
+  visit("c2c_gb_per_s", gpu.c2c_gb_per_s);
 }
 
 void members(auto& visit, Nic& nic) {

@@ -101,6 +101,11 @@ class NcclReader {
       gpu.id = gpu_id(*number);
     }
     if (const auto sm = number_of(element, "sm"); sm > 0) gpu.compute_capability = {*sm / 10, *sm % 10};
+    const pugi::xml_node c2c = element.child("c2c");
+    if (const auto megabytes = number_of(c2c, "bw"), count = number_of(c2c, "count");
+        megabytes > 0 && count > 0) {
+      gpu.c2c_gb_per_s = *megabytes / 1000.0 * *count;
+    }
     for (const pugi::xml_node nvlink : element.children("nvlink")) read_nvlinks(nvlink, gpu);
     if (element.empty())
       model_.note("NCCL's file is a hint, which lists no NVLinks: its classes are those of PCIe");

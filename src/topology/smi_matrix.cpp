@@ -78,7 +78,7 @@ class Matrix {
     const std::size_t count = row.cells.size();
     const std::size_t wanted = table_.header.empty() ? labels_.size() : table_.header.size();
     if (count != wanted && count != labels_.size() && !is_cut(row)) {
-      if (count < wanted && !is_range_list(row.tail[0]) && (row.tail[0] != "N/A" || row.tail.size() > 3)) {
+      if (count < wanted && ends_in_words(row)) {
         at(row.line).reject(fmt::format("'{}', from {} to {}, is no link class or peer status that is known",
                                         os::printable(row.tail[0]), row.label, labels_[count]));
       }

@@ -13,7 +13,7 @@ namespace {
 /// "GPU 3:" or "Link 3:", and the words that follow it on its line.
 struct Statement {
   bool is_gpu = false;
-  int number = 0;
+  int number = 0;  ///< -1 stands for all the links, which are down.
   int line = 0;
   std::vector<std::string> words;
   bool follows_ellipsis = false;
@@ -23,6 +23,12 @@ struct Statement {
 bool continues_heading(const Statement& last, std::string_view word) {
   if (!last.is_gpu || last.words.empty() || last.words.back().ends_with(')')) return false;
   return word == "(UUID:" || std::ranges::count(last.words, "(UUID:") != 0;
+}
+
+/// "Unable to retrieve NVLink information as all links are inactive" stands in for a GPU's links.
+bool says_all_are_down(std::span<const Word> words) {
+  return words.size() > 2 && words[0].text == "information" && words[1].text == "as" &&
+         words[2].text == "all";
 }
 
 std::vector<Statement> statements_of(std::span<const Word> words) {
@@ -43,9 +49,7 @@ std::vector<Statement> statements_of(std::span<const Word> words) {
     if (is_open && words[i].starts_line) is_open = continues_heading(statements.back(), text);
     if (is_open) statements.back().words.push_back(text);
     saw_ellipsis = saw_ellipsis || text.find("...") != std::string::npos;
-    // The sentence that stands in for the links of a GPU that has none up.
-    if (!statements.empty() && statements.back().is_gpu && i >= 3 && lower(text).starts_with("inactive") &&
-        words[i - 2].text == "links" && words[i - 3].text == "all") {
+    if (!statements.empty() && statements.back().is_gpu && says_all_are_down(words.subspan(i))) {
       statements.push_back({false, -1, words[i].line, {}, false});
     }
   }
@@ -127,6 +131,8 @@ Gpu read_block(std::span<const Statement> block, const std::string& name) {
     for (int skipped = 0; statement.follows_ellipsis && skipped < statement.number; ++skipped) {
       nvlink_of(gpu, skipped);
     }
+    // A page may swallow "<inactive>" as a tag. That link exists, and its state is unknown.
+    if (NvLink unused; !statement.words.empty() && apply(statement, unused, place).empty()) continue;
     const std::string subject = apply(statement, nvlink_of(gpu, statement.number), place);
     if (!subject.empty() && !told.emplace(statement.number, subject).second) {
       place.reject(

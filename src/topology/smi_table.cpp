@@ -53,8 +53,6 @@ bool is_affinity(std::string_view word) {
   return word.find_first_not_of("0123456789,-N/A") == std::string_view::npos;
 }
 
-bool ends_in_words(const Row& row) { return !row.tail.empty() && !is_affinity(row.tail.front()); }
-
 class Finder {
  public:
   explicit Finder(std::span<const Word> words) : words_(words) {}
@@ -230,6 +228,8 @@ std::optional<Cell> parse_cell(std::string_view word) {
   }
   return std::nullopt;
 }
+
+bool ends_in_words(const Row& row) { return !row.tail.empty() && !is_affinity(row.tail.front()); }
 
 std::vector<Table> find_tables(std::span<const Word> words) { return Finder(words).tables(); }
 

@@ -26,6 +26,9 @@ struct Row {
   std::vector<std::string> tail;  ///< What follows the cells: the affinities.
 };
 
+/// True if what follows the cells is no affinity.
+bool ends_in_words(const Row& row);
+
 struct Table {
   int line = 0;
   std::vector<std::string> header;  ///< The devices in it. None if it was left out.

@@ -311,14 +311,6 @@ Result nvmlDeviceGetMemoryAffinity(DeviceHandle device, unsigned count, unsigned
 
 Result nvmlDeviceGetMigMode(DeviceHandle device, unsigned*, unsigned*) { return refuse(__func__, device); }
 
-Result nvmlDeviceGetMaxMigDeviceCount(DeviceHandle device, unsigned* count) {
-  return answer(__func__, device, count, [](int) { return 0; });
-}
-
-Result nvmlDeviceGetMigDeviceHandleByIndex(DeviceHandle device, unsigned, DeviceHandle*) {
-  return refuse(__func__, device);
-}
-
 Result nvmlDeviceGetTopologyCommonAncestor(DeviceHandle a, DeviceHandle b, Ancestor* ancestor) {
   return call(__func__, [&] {
     pointee(ancestor) = a == b ? Ancestor::board : common_ancestor(slot_of(a), slot_of(b));

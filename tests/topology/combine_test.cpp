@@ -1,0 +1,66 @@
+#include <algorithm>
+
+#include "dumps.hpp"
+
+namespace peerlane::test {
+namespace {
+
+TEST(Combining, JoinsEveryFormatInAnyOrder) {
+  std::vector<std::string> dumps{bridged_matrix(), bridged_nccl(), bridged_hwloc(), uniform_matrix(4, "OK"),
+                                 link_status(1, "NVIDIA A100", std::vector<std::string>(12, "25 GB/s"))};
+  const Topology machine = combined(dumps);
+  EXPECT_EQ(machine.gpus().size(), 4U);
+  EXPECT_EQ(machine.nics().size(), 2U);
+  const Gpu& gpu = machine.gpus().at(1);
+  EXPECT_EQ(gpu.uuid, uuid_of(1));
+  EXPECT_EQ(gpu.bus_id, "0051:2a:00.0");
+  EXPECT_EQ(gpu.pcie.max_generation, 4);
+  EXPECT_EQ(gpu.nvlinks.size(), 12U);
+  EXPECT_EQ(gpu.nvlinks.at(3).far_end, NvLink::End::gpu);
+  EXPECT_EQ(class_of(machine, "GPU2", "GPU3"), "NV12");
+  EXPECT_EQ(machine.link("GPU2", "GPU3").pcie_class, LinkClass::phb) << "hwloc knows better than NCCL";
+  EXPECT_EQ(machine.link("GPU2", "GPU3").peer_access, PeerStatus::ok);
+  EXPECT_EQ(machine.find_nic("fabric1")->gb_per_s, 12.5);
+
+  EXPECT_EQ(Topology::parse(dumps[2] + dumps[0] + dumps[4] + dumps[1] + dumps[3]), machine) << "in one file";
+  std::ranges::reverse(dumps);
+  EXPECT_EQ(combined(dumps), machine);
+}
+
+TEST(Combining, TakesPcieClassesFromTheMatrixWithoutNvLinks) {
+  const Link link = combined({uniform_matrix(2, "PXB"), uniform_matrix(2, "NV4")}).link("0", "1");
+  EXPECT_EQ(link.nvlinks, 4);
+  EXPECT_EQ(link.pcie_class, LinkClass::pxb);
+}
+
+TEST(Combining, IdentifiesDevicesOfAHint) {
+  const Topology machine =
+      combined({R"(<system><cpu numaid="0"><pci busid="0051:1a:00.0"/></cpu></system>)", bridged_nccl()});
+  EXPECT_TRUE(machine.unidentified().empty());
+}
+
+TEST(Combining, AddsToASavedTopology) {
+  Topology saved = Topology::parse(bridged_nccl());
+  saved.record({.src = "0", .dst = "1", .gb_per_s = 250});
+  const Topology machine = combined({saved.to_json(), bridged_matrix()});
+  EXPECT_EQ(machine.nics().size(), 2U);
+  EXPECT_EQ(machine.link("0", "1").bandwidth->gb_per_s, 250);
+}
+
+TEST(Combining, RefusesDumpsOfTwoMachines) {
+  EXPECT_TRUE(refused({uniform_matrix(2, "NV4"), "\n" + uniform_matrix(2, "NV2")},
+                      {"b, line 2", "NV2", "NV4", "a, line 1"}));
+  EXPECT_TRUE(refused({uniform_matrix(2, "PIX"), uniform_matrix(2, "SYS")}, {"SYS", "PIX"}));
+  EXPECT_TRUE(refused({uniform_matrix(2, "NV4"), uniform_matrix(2, "SYS") + "Legend:\nNV# = NVLinks\n"},
+                      {"SYS", "NV4"}));
+  EXPECT_TRUE(refused({uniform_matrix(2, "SYS"), uniform_matrix(3, "OK")}, {"GPU2", "a, line 1"}));
+  EXPECT_TRUE(refused({uniform_matrix(2, "SYS"), link_status(6, "A", {})}, {"b, line 1", "GPU6"}));
+  EXPECT_TRUE(refused({link_status(0, "A", {}), replaced(link_status(0, "A", {}), uuid_of(0), uuid_of(1))},
+                      {uuid_of(0), uuid_of(1)}));
+  EXPECT_TRUE(
+      refused({link_status(0, "A", {"25 GB/s"}), link_status(0, "A", {"<inactive>"})}, {"link 0", "down"}));
+  EXPECT_TRUE(refused({bridged_hwloc(), replaced(bridged_nccl(), "0051:", "0007:")}, {"0007:1a:00.0"}));
+}
+
+}  // namespace
+}  // namespace peerlane::test
