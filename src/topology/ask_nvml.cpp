@@ -175,8 +175,8 @@ class Device {
     if (enabled.value_or(0) != 0) return true;
     if (!enabled && index >= field(Field::link_count).value_or(0)) return std::nullopt;
     const auto state = field(Field::link_state, index);
-    if (!state && !enabled) return std::nullopt;
-    return state == awake || state == asleep;
+    if (state) return *state == awake || *state == asleep;
+    return enabled ? std::optional(false) : std::nullopt;
   }
 
   NvLink read_nvlink(unsigned index, bool active) const {

@@ -64,6 +64,22 @@ void name_far_ends(Model& model) {
   }
 }
 
+/// A table may have been printed before a link went down.
+void discount_dead_links(Model& model) {
+  for (const Gpu& gpu : model.gpus) {
+    const int live = gpu.nvlinks_down ? 0 : live_links(gpu, [](const NvLink&) { return true; });
+    for (auto& [ids, facts] : model.pairs) {
+      if ((ids.first != gpu.id && ids.second != gpu.id) || facts.nvlinks <= live) continue;
+      if (!gpu.nvlinks_down && facts.nvlinks > static_cast<int>(gpu.nvlinks.size()))
+        continue;  // Not all are listed.
+      facts.nvlinks = live;
+      if (live == 0) facts.nvlink = LinkClass::unknown;
+      model.note(
+          fmt::format("{} has {} active NVLinks, so its classes are lower than a dump says", gpu.id, live));
+    }
+  }
+}
+
 /// A table prints "NV12" with a switch or without. A GPU cannot have that many links to each of its peers
 /// unless they are the same links.
 void recognise_nvswitches(Model& model) {
@@ -196,6 +212,7 @@ void complete(Model& model) {
   std::ranges::stable_sort(model.gpus, {}, [](const Gpu& gpu) { return number_after("GPU", gpu.id); });
   name_far_ends(model);
   count_nvlinks(model);
+  discount_dead_links(model);
   recognise_nvswitches(model);
   for (auto& [ids, facts] : model.pairs) {
     sum_up_statuses(facts, model.discovered);

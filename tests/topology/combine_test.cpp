@@ -33,6 +33,18 @@ TEST(Combining, TakesPcieClassesFromTheMatrixWithoutNvLinks) {
   EXPECT_EQ(link.pcie_class, LinkClass::pxb);
 }
 
+TEST(Combining, CountsNoLinkThatIsDown) {
+  const auto with = [](const std::vector<std::string>& links) {
+    return combined({uniform_matrix(3, "NV2"), link_status(1, "A", links)});
+  };
+  const Topology degraded = with({"25 GB/s", "<inactive>"});
+  EXPECT_EQ(class_of(degraded, "0", "1"), "NV1");
+  EXPECT_EQ(class_of(degraded, "0", "2"), "NV2");
+  EXPECT_TRUE(has_note(degraded, "GPU1 has 1 active"));
+  EXPECT_EQ(class_of(with({"<inactive>", "<inactive>"}), "1", "0"), "unknown");
+  EXPECT_EQ(class_of(with({"25 GB/s"}), "1", "0"), "NV2") << "the list is only cut";
+}
+
 TEST(Combining, IdentifiesDevicesOfAHint) {
   const Topology machine =
       combined({R"(<system><cpu numaid="0"><pci busid="0051:1a:00.0"/></cpu></system>)", bridged_nccl()});
