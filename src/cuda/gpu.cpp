@@ -26,13 +26,38 @@ int visible_gpus() {
   return std::min(count, max_gpus);
 }
 
+template <class Wanted>
+std::optional<int> first_gpu(Wanted&& wanted) {
+  if (kernel_image() == nullptr || !driver_in_use()) return std::nullopt;
+  for (int gpu = 0, count = visible_gpus(); gpu < count; ++gpu) {
+    if (wanted(gpu)) return gpu;
+  }
+  return std::nullopt;
+}
+
+template <class Wanted>
+std::optional<int> first_gpu_in_use(Wanted&& wanted) {
+  return first_gpu([&](int gpu) { return has_context(gpu) && wanted(gpu); });
+}
+
+}  // namespace
+
+void require_gpu(int gpu) {
+  if (kernel_image() == nullptr) {
+    throw Unsupported(
+        "this peerlane is a host-only build; for GPU memory, build it again with nvcc on the PATH");
+  }
+  if (const int count = visible_gpus(); gpu < 0 || gpu >= count) {
+    throw Unsupported(fmt::format("there is no cuda:{}; this process sees {} GPU(s)", gpu, count));
+  }
+}
+
 int handle_of(int gpu) {
   int device = 0;
   check(driver().cuDeviceGet(&device, gpu), "finding a GPU");
   return device;
 }
 
-/// Retained for the life of the process, as the CUDA runtime does.
 ContextHandle primary_context(int gpu) {
   if (gpu >= 0 && gpu < max_gpus && retained_contexts[gpu] != nullptr) return retained_contexts[gpu];
   require_gpu(gpu);
@@ -48,31 +73,14 @@ bool has_context(int gpu) {
          (driver().cuDevicePrimaryCtxGetState(handle_of(gpu), &flags, &active) == success && active != 0);
 }
 
-template <class Wanted>
-std::optional<int> first_gpu_in_use(Wanted&& wanted) {
-  if (kernel_image() == nullptr || !driver_in_use()) return std::nullopt;
-  for (int gpu = 0, count = visible_gpus(); gpu < count; ++gpu) {
-    if (has_context(gpu) && wanted(gpu)) return gpu;
-  }
-  return std::nullopt;
-}
-
-}  // namespace
-
-void require_gpu(int gpu) {
-  if (kernel_image() == nullptr) {
-    throw Unsupported(
-        "this peerlane is a host-only build; for GPU memory, build it again with nvcc on the PATH");
-  }
-  if (const int count = visible_gpus(); gpu < 0 || gpu >= count) {
-    throw Unsupported(fmt::format("there is no cuda:{}; this process sees {} GPU(s)", gpu, count));
-  }
-}
-
 Uuid uuid_of(int gpu) {
   Uuid uuid{};
   check(driver().cuDeviceGetUuid_v2(&uuid, handle_of(gpu)), "reading a GPU's UUID");
   return uuid;
+}
+
+std::optional<int> find_gpu(const Uuid& uuid) {
+  return first_gpu([&](int gpu) { return uuid_of(gpu) == uuid; });
 }
 
 std::optional<int> find_gpu_in_use(const Uuid& uuid) {
