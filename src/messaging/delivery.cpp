@@ -28,6 +28,15 @@ void check_fit(Receive& receive, const Arrival& arrival, std::uint64_t bytes) {
                           bytes, arrival.envelope.tag, receive.posting().bytes()));
 }
 
+/// What a direct get from an outbox shows of the whole of it.
+std::optional<MappedOutbox> mapped_outbox(const transfer::Prepared& get, const wire::Parcel& parcel, const shares::View& whole) {
+  if (!parcel.offset || get.itinerary->legs.size() != 1) return std::nullopt;
+  const transfer::Leg& leg = get.itinerary->legs.front();
+  if (leg.bytes() == 0 || !leg.near.on_gpu() || leg.near.is_peer_memory || leg.choice.fallback) return std::nullopt;
+  return MappedOutbox{get.itinerary, leg.near.gpu, leg.far.sequence.parts().front().origin - *parcel.offset,
+                      static_cast<std::uint64_t>(whole.selection().nbytes())};
+}
+
 /// Holds a receive while its sender is asked for the share. A frozen sender does not answer, so a stop takes
 /// the receive out again.
 class Parked {
@@ -142,13 +151,7 @@ void Courier::fetch(const SharedReceive& receive, const Arrival& arrival, const 
   if (parcel.flag) handover.awaited = arrival.ring->flag(*parcel.flag);
   if (stream != nullptr && receive->after.are_met() && transfer::is_direct(*get.itinerary, stream->gpu) &&
       (!parcel.flag || arrival.ring->pin(stream->gpu))) {
-    if (parcel.offset && get.itinerary->legs.size() == 1 && get.itinerary->legs.front().near.on_gpu()) {
-      const layout::Address address =
-          get.itinerary->legs.front().far.sequence.parts().front().origin - *parcel.offset;
-      remember_outbox(
-          {share,
-           {{get.itinerary, stream->gpu, address, static_cast<std::uint64_t>(whole.selection().nbytes())}}});
-    }
+    if (const auto mapped = mapped_outbox(get, parcel, whole)) remember_outbox({share, mapped});
     return services_.streams.start_directly(get, std::move(errand), *stream, handover);
   }
   if (handover.awaited) receive->after.add_flag(*handover.awaited);

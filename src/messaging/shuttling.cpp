@@ -3,6 +3,7 @@
 #include "copier/shuttle.hpp"
 #include "cuda/gpu.hpp"
 #include "os/ordered_by_peer.hpp"
+#include "route/thresholds.hpp"
 #include "transfer/far_hold.hpp"
 
 namespace peerlane::messaging {
@@ -17,6 +18,19 @@ cuda::Address address_of(const std::atomic<std::uint64_t>& word) {
 std::optional<layout::Address> run_on(const Posting& posting, int gpu) {
   return posting.use_sms && posting.view->device() == Device::cuda(gpu) ? single_run(*posting.view)
                                                                         : std::nullopt;
+}
+
+using PeerAccess = std::vector<std::shared_ptr<const void>>;
+
+/// What a shuttle must hold to read that many bytes of an outbox, if it may.
+std::optional<PeerAccess> access_to(const MappedOutbox& outbox, std::uint64_t bytes) {
+  constexpr std::uint64_t most_across_link = route::thresholds::peer_link_blocks * copier::kernel::shuttle_block_bytes;
+  if (outbox.itinerary->legs.front().far.is_peer_memory && bytes > most_across_link) return std::nullopt;
+  PeerAccess held;
+  for (const auto& access : outbox.itinerary->peer_access) {
+    if (!held.emplace_back(access.lock())) return std::nullopt;
+  }
+  return held;
 }
 
 /// Holds a send until its kernel has ended, and passes on the receiver's answer.
@@ -59,11 +73,12 @@ class Departure {
 class Collection {
  public:
   Collection(SharedReceive receive, std::shared_ptr<EnvelopeRing> ring, const wire::Parcel& parcel,
-             const MappedOutbox& outbox, Shuttle shuttle, int gpu)
+             const MappedOutbox& outbox, PeerAccess peer_access, Shuttle shuttle, int gpu)
       : receive_(std::move(receive)),
         ring_(std::move(ring)),
         itinerary_(outbox.itinerary),
         hold_(itinerary_->legs.front()),
+ peer_access_(std::move(peer_access)),
         shuttle_(std::move(shuttle)),
         fault_(gpu),
         baton_(ring_->baton(*parcel.flag)),
@@ -126,6 +141,7 @@ class Collection {
   std::shared_ptr<EnvelopeRing> ring_;
   std::shared_ptr<const transfer::Itinerary> itinerary_;
   transfer::FarHold hold_;
+  PeerAccess peer_access_;
   Shuttle shuttle_;
   copier::FaultCheck fault_;
   Baton& baton_;
@@ -165,13 +181,14 @@ bool receive_by_shuttle(const Services& services, const SharedReceive& receive,
   if (!ring || !parcel.flag || !parcel.offset || !parcel.use_sms || outbox.gpu != stream.gpu) return false;
   if (*parcel.offset > outbox.bytes || parcel.bytes > outbox.bytes - *parcel.offset) wire::throw_malformed();
   const std::optional<layout::Address> dst = run_on(receive->posting(), stream.gpu);
-  if (!dst || !receive->after.are_met() || !ring->pin(stream.gpu)) return false;
+  std::optional<PeerAccess> access = access_to(outbox, parcel.bytes);
+  if (!dst || !access || !receive->after.are_met() || !ring->pin(stream.gpu)) return false;
   auto shuttle = Shuttle::prepare(stream.gpu, *dst, outbox.address + *parcel.offset, parcel.bytes);
   if (!shuttle) return false;
 
   receive->status()->describe({outbox.itinerary, parcel.bytes, outbox.itinerary->lane()});
   auto collection =
-      std::make_shared<Collection>(receive, ring, parcel, outbox, std::move(*shuttle), stream.gpu);
+      std::make_shared<Collection>(receive, ring, parcel, outbox, std::move(*access), std::move(*shuttle), stream.gpu);
   collection->queue_on(stream, services.streams.patience());
   watch(services, std::move(collection));
   return true;
