@@ -33,9 +33,25 @@ void Core::close(os::Deadline deadline) {
   is_closed = true;
   inbox.close();
   engine.shut();
+  const auto break_off_signals = [&] {
+    for (const auto& signal : signals.living()) signal->break_off(transfer::context_closed());
+  };
+  // Leases between machines end by message, so that must come before the goodbye. A stream that holds one may
+  // be waiting for a signal.
+  const auto leases_are_back = [&] {
+    const bool returned_ours = opener.end_tenancies();
+    return shelf.dismiss_lessees() && returned_ours;
+  };
+  if (!leases_are_back()) {
+    break_off_signals();
+    if (!os::poll_until(deadline, leases_are_back))
+      throw StillInUse(
+          "a copy between this machine and another is still running over NVLink, or a stream or graph holds "
+          "one; repeat this call");
+  }
   // The goodbye comes first, so that peers learn of the closing rather than of a revocation.
   roster.close();
-  for (const auto& signal : signals.living()) signal->break_off(transfer::context_closed());
+  break_off_signals();
   shelf.close();
   if (!channel_ends.close_all(deadline))
     throw StillInUse("a kernel still holds a channel, or a copy of its is running; repeat this call");

@@ -45,7 +45,7 @@ struct Core {
   peers::Listener listener{identity, *options.listen, reactor, roster};
   peers::Dialler dialler{identity, roster, threads};
   shares::Shelf shelf{identity, roster, reactor, threads, watcher};
-  shares::Opener opener{roster};
+  shares::Opener opener{roster, reactor};
   transfer::Server server{roster, shelf, reactor, threads, identity.peer_timeout};
   peers::DataSockets sockets{roster, dialler, threads, identity.peer_timeout,
                              std::bind_front(&transfer::Server::adopt, &server)};

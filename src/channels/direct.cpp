@@ -9,8 +9,8 @@ namespace peerlane::channels {
 bool HeldMemory::is_possible(const transfer::Itinerary& put) {
   const transfer::Leg& leg = put.legs.front();
   // The kernels' fences span one GPU, even where it can reach another's memory.
-  return leg.choice.way == route::Way::mapped && !leg.facts.two_gpus && leg.far.on_gpu() &&
-         leg.far.gpu == leg.near.gpu && leg.far.sequence.runs() == 1;
+  return leg.choice.way == route::Way::mapped && !leg.facts.two_gpus && !leg.facts.has_fabric_handle &&
+         leg.far.on_gpu() && leg.far.gpu == leg.near.gpu && leg.far.sequence.runs() == 1;
 }
 
 HeldMemory::HeldMemory(std::shared_ptr<const transfer::Itinerary> put)

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <string>
 
 #include "os/fd.hpp"
 #include "peerlane/device.hpp"
@@ -34,6 +35,8 @@ struct Allocation {
   os::SharedFd fd;
   /// Never repeats in a process, and is no driver's buffer id.
   std::uint64_t id = 0;
+  /// For other machines of the NVLink domain; empty unless the driver makes fabric handles here.
+  std::string fabric{};
 };
 
 /// Zeroing GPU memory waits for a stream; `none` queues no work and waits for none.

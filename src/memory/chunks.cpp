@@ -79,14 +79,14 @@ ChunkHandle export_anew(const Chunk& chunk) {
   int fd = -1;
   const cuda::Result by_descriptor =
       has_room ? retained.export_to(&fd, handle_type::descriptor) : cuda::success;
+  ChunkHandle handle{chunk.size, nullptr, std::string(fabric_handle_bytes, '\0')};
   if (has_room && by_descriptor == cuda::success) {
-    os::Fd exported(fd);
+    handle.fd = os::share(os::Fd(fd));
     ::fcntl(fd, F_SETFD, FD_CLOEXEC);
-    return {chunk.size, os::share(std::move(exported))};
   }
-  std::string fabric(fabric_handle_bytes, '\0');
-  const cuda::Result by_fabric = retained.export_to(fabric.data(), handle_type::fabric);
-  if (by_fabric == cuda::success) return {chunk.size, nullptr, std::move(fabric)};
+  const cuda::Result by_fabric = retained.export_to(handle.fabric.data(), handle_type::fabric);
+  if (by_fabric != cuda::success) handle.fabric.clear();
+  if (handle.fd || by_fabric == cuda::success) return handle;
 
   if (!has_room) throw Error(fmt::format("the far memory's owner {}", lacks_descriptors));
   if (!means_wrong_handle_type(by_descriptor)) cuda::check(by_descriptor, "exporting the far memory");

@@ -35,7 +35,7 @@ std::optional<std::vector<Chunk>> chunks_under(Address address, std::uint64_t si
 /// One number for them all, which is no buffer id and no `Allocation::id`.
 std::uint64_t identity_of(std::span<const Chunk> chunks);
 
-/// What another process needs to map a chunk: a descriptor, or else the bytes of a fabric handle.
+/// What another process needs to map a chunk: a descriptor, the bytes of a fabric handle, or both.
 struct ChunkHandle {
   std::uint64_t size = 0;
   os::SharedFd fd{};

@@ -89,10 +89,33 @@ cuda::AllocationHandle import_chunk(const ChunkHandle& chunk) {
   void* shareable =
       chunk.fd ? reinterpret_cast<void*>(static_cast<std::intptr_t>(chunk.fd->get())) : fabric.data();
   cuda::AllocationHandle handle = 0;
-  check(driver().cuMemImportFromShareableHandle(&handle, shareable,
-                                                chunk.fd ? handle_type::descriptor : handle_type::fabric),
-        "importing GPU memory");
+  const cuda::Result result = driver().cuMemImportFromShareableHandle(
+      &handle, shareable, chunk.fd ? handle_type::descriptor : handle_type::fabric);
+  if (result != cuda::success && !chunk.fd) {
+    throw Error(
+        fmt::format("importing GPU memory by fabric handle failed: {}; both processes must be in one NVLink "
+                    "domain, and share an IMEX channel",
+                    cuda::name_of(result)));
+  }
+  check(result, "importing GPU memory");
   return handle;
+}
+
+/// With a fabric handle too, if the driver will. Only trying tells: GPUs claim them where no IMEX channel is.
+cuda::Result create(cuda::AllocationHandle& handle, std::uint64_t size, int gpu) {
+  const auto attempt = [&](int handle_types) {
+    const cuda::AllocationProperties properties{.handle_types = handle_types, .location = {.id = gpu}};
+    return driver().cuMemCreate(&handle, size, &properties, 0);
+  };
+  const bool has_both = attempt(handle_type::descriptor | handle_type::fabric) == cuda::success;
+  return has_both ? cuda::success : attempt(handle_type::descriptor);
+}
+
+std::string fabric_handle_of(cuda::AllocationHandle handle) {
+  std::string fabric(fabric_handle_bytes, '\0');
+  const cuda::Result result =
+      driver().cuMemExportToShareableHandle(fabric.data(), handle, handle_type::fabric, 0);
+  return result == cuda::success ? fabric : std::string();
 }
 
 }  // namespace
@@ -109,7 +132,7 @@ Allocation allocate_on_gpu(std::uint64_t size, int gpu, Fill fill) {
   allocation.block = make_block(gpu, [&](GpuBlock& block) {
     const std::string doing = fmt::format("allocating {} bytes on cuda:{}", allocation.size, gpu);
     block.reserve(allocation.size, doing.c_str());
-    check(driver().cuMemCreate(&handle, allocation.size, &properties, 0), doing.c_str());
+    check(create(handle, allocation.size, gpu), doing.c_str());
     block.append(handle, allocation.size);
     block.admit(gpu);
   });
@@ -119,6 +142,7 @@ Allocation allocate_on_gpu(std::uint64_t size, int gpu, Fill fill) {
         "exporting GPU memory");
   allocation.fd = os::share(os::Fd(fd));
   ::fcntl(fd, F_SETFD, FD_CLOEXEC);
+  allocation.fabric = fabric_handle_of(handle);
   if (fill == Fill::none) return allocation;
 
   const cuda::Stream stream = cuda::make_stream();

@@ -54,6 +54,13 @@ Verdict against_mapping(const Facts& facts, Lane lane) {
   return std::nullopt;
 }
 
+Verdict against_fabric(const Facts& facts) {
+  if (facts.has_fabric_handle) return against_mapping(facts, Lane::cuda_ipc);
+  return {
+      {"the peer is on another machine, or in another network namespace, and the far memory has no fabric "
+       "handle; in an NVLink domain, allocate() gives it one"}};
+}
+
 Verdict against_access(const Facts& facts) {
   if (facts.far == Residence::gpu || facts.near == Residence::gpu) return {{"it cannot reach GPU memory"}};
   if (facts.direction == Direction::put)
@@ -68,6 +75,8 @@ Verdict against(const Facts& facts, const Candidate& candidate) {
   if (!facts.own_lanes.has(candidate.lane)) return {{"it is not among this side's lanes"}};
   if (!facts.peer_lanes.has(candidate.lane)) return {{"it is not among the peer's lanes"}};
   if (candidate.lane != Lane::tcp && facts.distance == Distance::network) {
+    if (candidate.lane == Lane::cuda_ipc && candidate.way == Way::mapped && facts.far == Residence::gpu)
+      return against_fabric(facts);
     return {{"the peer is on another machine, or in another network namespace"}};
   }
   if (candidate.lane == Lane::cuda_ipc) {

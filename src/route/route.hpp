@@ -45,6 +45,8 @@ struct Facts {
   Obstacle mapping{};
   /// Between two GPUs. It is chosen only where a lane could use peer access.
   std::shared_ptr<const Crossing> crossing{};
+  /// The owner is on another machine, and has offered the far memory by fabric handle.
+  bool has_fabric_handle = false;
 
   /// Whether the near GPU can use a buffer on the far one.
   bool can_share_gpu_buffer() const;

@@ -17,7 +17,7 @@ sync::Turnstile& LeaseTable::at(std::uint32_t slot) const {
   return reinterpret_cast<sync::Turnstile*>(memory_.data())[slot];
 }
 
-std::unique_ptr<GrantedLease> GrantedLease::from(const std::shared_ptr<LeaseTable>& table) {
+std::unique_ptr<TableLease> TableLease::from(const std::shared_ptr<LeaseTable>& table) {
   const std::lock_guard lock(table->mutex_);
   if (table->free_.empty()) {
     if (table->used_ == LeaseTable::slots) return nullptr;
@@ -25,13 +25,13 @@ std::unique_ptr<GrantedLease> GrantedLease::from(const std::shared_ptr<LeaseTabl
   }
   const std::uint32_t slot = table->free_.back();
   table->free_.pop_back();
-  return std::make_unique<GrantedLease>(table, slot);
+  return std::make_unique<TableLease>(table, slot);
 }
 
-GrantedLease::GrantedLease(std::shared_ptr<LeaseTable> table, std::uint32_t slot)
+TableLease::TableLease(std::shared_ptr<LeaseTable> table, std::uint32_t slot)
     : table_(std::move(table)), slot_{slot, table_->at(slot).reopen()} {}
 
-GrantedLease::~GrantedLease() {
+TableLease::~TableLease() {
   revoke();
   const std::lock_guard lock(table_->mutex_);
   if (table_->at(slot_.index).is_empty()) table_->free_.push_back(slot_.index);

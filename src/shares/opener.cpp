@@ -10,7 +10,7 @@ namespace peerlane::shares {
 
 using peers::SharedPeer;
 
-Opener::Opener(peers::Roster& roster) {
+Opener::Opener(peers::Roster& roster, os::Reactor& reactor) : reactor_(reactor) {
   roster.on<wire::LeaseTable>(
       [this](const SharedPeer& peer, const wire::LeaseTable& table) { on_lease_table(*peer, table); });
   roster.on<wire::OfferPart>(
@@ -30,6 +30,9 @@ Opener::Opener(peers::Roster& roster) {
     if (const auto question = claim(*peer, answer.request))
       question->then(nullptr, wire::from_peer(answer.failure));
   });
+  const auto tell_tenancy = [this](const SharedPeer& peer, auto message) { tenancy_of(peer)->on(message); };
+  roster.on<wire::Awake>(tell_tenancy);
+  roster.on<wire::Recall>(tell_tenancy);
   roster.on_loss([this](const SharedPeer& peer) { on_loss(*peer); });
 }
 
@@ -119,14 +122,18 @@ void Opener::on_offer_part(const peers::Peer& peer, wire::OfferPart part) {
     known.offers.clear();
     return;
   }
+  if (!part.fabric.empty() && !memory::has_descriptor_room()) part.attached = nullptr;
   known.parts.push_back(std::move(part));
 }
 
 void Opener::on_offer(const peers::Peer& peer, wire::Offer offer) {
   const peers::Terms& terms = peer.terms();
-  // An offer on the local lane is a bare address, which only this process may give.
-  const bool is_plausible = offer.lane == Lane::local ? terms.distance == route::Distance::same_process
-                                                      : terms.distance != route::Distance::network;
+  // An offer on the local lane is a bare address, which only this process may give. Only fabric handles cross
+  // a network.
+  const bool is_plausible = offer.lane == Lane::local
+                                ? terms.distance == route::Distance::same_process
+                                : terms.distance != route::Distance::network ||
+                                      (offer.lane == Lane::cuda_ipc && offer.handle.empty());
   if (!is_plausible || !terms.common_lanes().has(offer.lane)) wire::throw_malformed();
   Knowledge& known = known_[&peer];
   if (known.ran_out_of_descriptors) return;
@@ -160,6 +167,10 @@ Opener::Result Opener::assemble(const SharedPeer& peer, wire::Opened opened) {
   const Knowledge& known = known_[peer.get()];
   FarShare share{peer, opened.share, opened.writable, opened.is_bundle};
   if (opened.lease && known.leases) share.lease.emplace(known.leases, *opened.lease);
+  if (opened.leased_by_message) {
+    share.tenancy = tenancy_of(peer);
+    share.lease = share.tenancy->lease(opened.share);
+  }
   share.is_signal = opened.is_signal;
   if (opened.is_signal ? !opened.entries.empty() : !opened.is_bundle && opened.entries.size() != 1)
     wire::throw_malformed();
@@ -172,12 +183,28 @@ Opener::Result Opener::assemble(const SharedPeer& peer, wire::Opened opened) {
   return std::make_shared<const FarShare>(std::move(share));
 }
 
+std::shared_ptr<Tenancy> Opener::tenancy_of(const SharedPeer& peer) {
+  const std::lock_guard lock(mutex_);
+  std::shared_ptr<Tenancy>& tenancy = tenancies_[peer.get()];
+  if (!tenancy) tenancy = std::make_shared<Tenancy>(peer, reactor_);
+  if (has_ended_tenancies_) tenancy->end();
+  return tenancy;
+}
+
+bool Opener::end_tenancies() {
+  const std::lock_guard lock(mutex_);
+  has_ended_tenancies_ = true;
+  for (const auto& [peer, tenancy] : tenancies_) tenancy->end();
+  return std::ranges::all_of(tenancies_, [](const auto& entry) { return entry.second->is_resting(); });
+}
+
 void Opener::on_loss(const peers::Peer& peer) {
   for (const auto& [id, region] : known_[&peer].regions) region->forget();
   known_.erase(&peer);
   MappingCache::of_process().drop_all_of(peer);
   Loans::of_process().drop_all_of(peer);
   std::unique_lock lock(mutex_);
+  if (const auto tenancy = tenancies_.extract(&peer)) tenancy.mapped()->abandon();
   const auto unanswered = questions_.extract(&peer);
   lock.unlock();
   if (!unanswered) return;

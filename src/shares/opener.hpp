@@ -13,7 +13,7 @@ class Opener {
   /// Takes either a result or a failure.
   using Then = std::function<void(Result, std::optional<os::Failure>)>;
 
-  explicit Opener(peers::Roster& roster);
+  Opener(peers::Roster& roster, os::Reactor& reactor);
 
   Result open(const peers::SharedPeer& peer, const wire::Ticket& token, os::Deadline deadline);
   Result open(const peers::SharedPeer& peer, std::string_view name, os::Deadline deadline);
@@ -21,6 +21,10 @@ class Opener {
   /// Opens a share that the peer has granted to this connection, and does not block. `then` runs once, with
   /// no lock held: on the control thread, or at once if the peer is lost.
   void open_granted(const peers::SharedPeer& peer, std::uint64_t share, Then then);
+
+  /// Gives back all that owners on other machines have leased, and takes no more. True once they have been
+  /// told that nothing is touched; repeat it until then.
+  bool end_tenancies();
 
  private:
   struct Question {
@@ -49,13 +53,17 @@ class Opener {
   void on_region(const peers::Peer& peer, wire::Region region);
   void on_forget_region(const peers::Peer& peer, wire::ForgetRegion region);
   Result assemble(const peers::SharedPeer& peer, wire::Opened opened);
+  std::shared_ptr<Tenancy> tenancy_of(const peers::SharedPeer& peer);
   void on_loss(const peers::Peer& peer);
 
+  os::Reactor& reactor_;
   std::map<const peers::Peer*, Knowledge> known_;
   sync::Requests<Result> requests_;
   std::mutex mutex_;
   std::map<const peers::Peer*, std::map<std::uint64_t, Question>> questions_;
   std::uint64_t questions_asked_ = 0;
+  std::map<const peers::Peer*, std::shared_ptr<Tenancy>> tenancies_;
+  bool has_ended_tenancies_ = false;
 };
 
 }  // namespace peerlane::shares

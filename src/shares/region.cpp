@@ -38,6 +38,14 @@ bool add_if_new(std::vector<T>& values, const T& value) {
   return true;
 }
 
+/// Descriptors and legacy handles mean nothing on another machine. False if that leaves some of it unnamed.
+bool keep_only_fabric_handles(wire::Offer& offer) {
+  if (offer.parts.empty()) offer.parts.push_back({offer.id, offer.size, offer.fabric});
+  offer.attached = nullptr;
+  for (wire::OfferPart& part : offer.parts) part.attached = nullptr;
+  return std::ranges::none_of(offer.parts, [](const wire::OfferPart& part) { return part.fabric.empty(); });
+}
+
 }  // namespace
 
 Region::Region(std::span<const Tensor> tensors, bool stacked)
@@ -105,40 +113,53 @@ const Region::Offers& Region::offers_on(Lane lane) {
   return offers;
 }
 
-std::optional<Lane> Region::lane_for(const peers::Terms& terms) const {
-  const Lane lane = route::mapping_lane(terms.distance, terms.common_lanes(), device().is_cuda());
-  if (terms.distance == route::Distance::network || !terms.common_lanes().has(lane)) return std::nullopt;
-  return lane;
+const Region::Offers& Region::offers_by_fabric() {
+  if (fabric_offers_) return *fabric_offers_;
+  Offers offers = offers_on(Lane::cuda_ipc);
+  if (!offers.obstacle.cause.empty() || !std::ranges::all_of(offers.distinct, keep_only_fabric_handles))
+    offers = {{}, {}, {"it has no fabric handle"}};
+  return fabric_offers_.emplace(std::move(offers));
 }
 
-void Region::announce(const peers::SharedPeer& peer) {
+const Region::Offers* Region::offers_for(const peers::Terms& terms) {
+  const Lane lane = route::mapping_lane(terms.distance, terms.common_lanes(), device().is_cuda());
+  if (!terms.common_lanes().has(lane)) return nullptr;
+  if (terms.distance != route::Distance::network) return &offers_on(lane);
+  return lane == Lane::cuda_ipc ? &offers_by_fabric() : nullptr;
+}
+
+bool Region::announce(const peers::SharedPeer& peer) {
   const peers::Terms& terms = peer->terms();
   const std::lock_guard lock(mutex_);
-  if (announced_to_.contains(terms.session)) return;
+  const Offers* offers = offers_for(terms);
+  const bool is_offered = offers != nullptr && !offers->distinct.empty();
+  if (announced_to_.contains(terms.session)) return is_offered;
   std::erase_if(announced_to_, [](const auto& entry) { return entry.second.expired(); });
 
   wire::Region message{id_, {}, segments(), {}, "it was not offered for mapping"};
   if (const int gpu = device().index(); device().is_cuda()) {
     message.gpu = {static_cast<std::uint16_t>(gpu), cuda::uuid_of(gpu)};
   }
-  if (const std::optional<Lane> lane = lane_for(terms)) {
-    const Offers& offers = offers_on(*lane);
-    for (const wire::Offer& offer : offers.distinct) {
+  if (offers != nullptr) {
+    for (const wire::Offer& offer : offers->distinct) {
       for (const wire::OfferPart& part : offer.parts) peer->send(part);
       peer->send(offer);
     }
-    message.offers = offers.by_segment;
-    message.obstacle = offers.obstacle.cause;
-    message.unexpected = offers.obstacle.unexpected;
+    message.offers = offers->by_segment;
+    message.obstacle = offers->obstacle.cause;
+    message.unexpected = offers->obstacle.unexpected;
   }
   peer->send(message);
   announced_to_[terms.session] = peer;
+  return is_offered;
 }
 
 void Region::lend(const peers::SharedPeer& peer) {
-  const std::optional<Lane> lane = lane_for(peer->terms());
-  if (!lane || lane == Lane::local || peer->is_lost()) return;
-  for (const wire::Offer& offer : offers_on(*lane).distinct) Loans::of_process().add(peer, offer);
+  const Offers* offers = offers_for(peer->terms());
+  if (offers == nullptr || peer->is_lost()) return;
+  for (const wire::Offer& offer : offers->distinct) {
+    if (offer.lane != Lane::local) Loans::of_process().add(peer, offer);
+  }
 }
 
 void Region::release() {
@@ -154,6 +175,7 @@ void Region::release() {
   }
   if (!keep) Loans::of_process().recall(segments());
   offers_.clear();
+  fabric_offers_.reset();
   dropped_after_unlocking.swap(tensors_);
 }
 

@@ -50,8 +50,8 @@ class Region {
   /// gone, in case the same memory comes again.
   void keep_mappings() { keeps_mappings_ = true; }
 
-  /// Describes it to a peer, unless that has been done.
-  void announce(const peers::SharedPeer& peer);
+  /// Describes it to a peer, unless that has been done. True if the peer is offered a mapping.
+  bool announce(const peers::SharedPeer& peer);
 
   void shut() { users_.shut(); }
   bool is_unused() const { return users_.is_empty(); }
@@ -69,8 +69,9 @@ class Region {
   };
 
   const Offers& offers_on(Lane lane);
-  /// The lane on which a peer is offered this memory, if it is on any.
-  std::optional<Lane> lane_for(const peers::Terms& terms) const;
+  const Offers& offers_by_fabric();
+  /// Null if no lane could map this memory for such a peer.
+  const Offers* offers_for(const peers::Terms& terms);
   void lend(const peers::SharedPeer& peer);
 
   std::uint64_t id_;
@@ -86,6 +87,7 @@ class Region {
   mutable std::mutex mutex_;
   std::vector<Tensor> tensors_;
   std::map<Lane, Offers> offers_;
+  std::optional<Offers> fabric_offers_;
   std::map<std::uint64_t, std::weak_ptr<peers::Peer>> announced_to_;  ///< By session.
 };
 

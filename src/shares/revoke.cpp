@@ -5,6 +5,14 @@
 #include "shares/shelf.hpp"
 
 namespace peerlane::shares {
+namespace {
+
+bool is_held_for_good(const Share& share) {
+  return std::ranges::any_of(
+      share.grants, [](const auto& grant) { return grant.second && grant.second->will_never_end(); });
+}
+
+}  // namespace
 
 template <class Select>
 bool Shelf::revoke_selected(os::Deadline deadline, Select&& select) {
@@ -15,13 +23,24 @@ bool Shelf::revoke_selected(os::Deadline deadline, Select&& select) {
     for (const auto& share : draining) shut(*share);
   }
   if (draining.empty()) return false;
-  const bool drained = os::poll_until(deadline, [&] {
+  bool is_hopeless = false;
+  os::poll_until(deadline, [&] {
     std::erase_if(draining, [&](const auto& share) { return try_to_remove(*share); });
-    return draining.empty();
+    if (draining.empty()) return true;
+    const std::lock_guard lock(mutex_);
+    return is_hopeless =
+               std::ranges::all_of(draining, [](const auto& share) { return is_held_for_good(*share); });
   });
-  if (drained) return true;
+  if (draining.empty()) return true;
   const std::lock_guard lock(mutex_);
   for (const auto& share : draining) remove_later(share->id, os::Clock::now());
+  if (is_hopeless) {
+    throw StillInUse(
+        "a peer on another machine was lost while it was using the memory over NVLink, and nothing here can "
+        "tell "
+        "that it has stopped. The memory stays alive; do not reuse it while that peer's process may live. To "
+        "rule this out, leave cuda_ipc out of the lanes");
+  }
   throw StillInUse(
       "a peer still uses the memory: it is in mid-copy and may be frozen, or a stream, graph or channel of "
       "its "
@@ -74,6 +93,13 @@ void Shelf::close() {
   for (const auto& [id, share] : shares_) shut(*share);
 }
 
+bool Shelf::dismiss_lessees() {
+  const std::lock_guard lock(mutex_);
+  has_dismissed_lessees_ = true;
+  for (const auto& [session, lessee] : lessees_) lessee->dismiss();
+  return std::ranges::none_of(lessees_, [](const auto& entry) { return entry.second->is_awaited(); });
+}
+
 void Shelf::shut(Share& share) {
   share.served.shut();
   for (const auto& [session, lease] : share.grants) {
@@ -112,7 +138,8 @@ void Shelf::remove_later(std::uint64_t id, os::Deadline when) {
     cleaners_.submit([this, share] {
       if (try_to_remove(*share)) return;
       const std::lock_guard lock(mutex_);
-      remove_later(share->id, os::Clock::now() + std::chrono::milliseconds(50));
+      if (!is_held_for_good(*share))
+        remove_later(share->id, os::Clock::now() + std::chrono::milliseconds(50));
     });
   });
 }

@@ -43,6 +43,12 @@ Shelf::Shelf(const peers::Identity& self, peers::Roster& roster, os::Reactor& re
   });
   roster.on<wire::Post>(
       [this](const peers::SharedPeer& peer, const wire::Post& post) { on_post(*peer, post); });
+  const auto tell_lessee = [this](const peers::SharedPeer& peer, auto message) {
+    lessee_of(*peer)->on(message);
+  };
+  roster.on<wire::Wake>(tell_lessee);
+  roster.on<wire::Rest>(tell_lessee);
+  roster.on<wire::Returned>(tell_lessee);
   roster.on_loss([this](const peers::SharedPeer& peer) { on_loss(*peer); });
 }
 
@@ -148,6 +154,7 @@ void Shelf::on_loss(const peers::Peer& peer) {
   std::vector<std::shared_ptr<sync::Signal>> orphaned;
   std::unique_lock lock(mutex_);
   lease_tables_.erase(session);
+  lessees_.erase(session);
   std::erase_if(awaited_names_, [&](const auto& entry) { return entry.second.peer.lock().get() == &peer; });
   for (const auto& [id, share] : shares_) {
     const auto grant = share->grants.find(session);
@@ -184,31 +191,45 @@ void Shelf::answer(Share& share, const Asker& asker) {
     if (share.failure) throw Revoked("the share never took effect; at its owner, " + share.failure->message);
     wire::Opened opened{asker.request, share.id, asker.proof, share.listing.writable,
                         share.listing.is_bundle};
+    bool offered = false;
     for (const Entry& entry : share.listing.entries) {
       entry.region->check_intact();
-      entry.region->announce(peer);
+      offered = entry.region->announce(peer) || offered;
       opened.entries.push_back({entry.name, entry.region->id(), wire::flatten(entry.selection)});
     }
     opened.is_signal = share.listing.signal != nullptr;
     if (opened.is_signal) share.listing.signal->mend();
-    if (const GrantedLease* lease = grant(share, *peer)) opened.lease = lease->slot();
+    if (const GrantedLease* lease = grant(share, peer, offered)) lease->describe_in(opened);
     peer->send(opened);
   } catch (const Error&) {
     peer->send(wire::NotOpened{asker.request, os::Failure::current()});
   }
 }
 
-const GrantedLease* Shelf::grant(Share& share, peers::Peer& peer) {
-  const peers::Terms& terms = peer.terms();
+const GrantedLease* Shelf::grant(Share& share, const peers::SharedPeer& peer, bool offered) {
+  const peers::Terms& terms = peer->terms();
   std::unique_ptr<GrantedLease>& lease = share.grants[terms.session];
-  if (lease || terms.distance == route::Distance::network) return lease.get();
-  std::shared_ptr<LeaseTable>& table = lease_tables_[terms.session];
-  if (!table) {
-    table = std::make_shared<LeaseTable>(terms.process);
-    peer.send(wire::LeaseTable{table->fd()});
+  if (lease) return lease.get();
+  if (terms.distance != route::Distance::network) {
+    std::shared_ptr<LeaseTable>& table = lease_tables_[terms.session];
+    if (!table) {
+      table = std::make_shared<LeaseTable>(terms.process);
+      peer->send(wire::LeaseTable{table->fd()});
+    }
+    lease = TableLease::from(table);
+  } else if (offered && !has_dismissed_lessees_) {
+    std::shared_ptr<Lessee>& lessee = lessees_[terms.session];
+    if (!lessee) lessee = std::make_shared<Lessee>(peer);
+    lease = lessee->grant(share.id);
   }
-  lease = GrantedLease::from(table);
   return lease.get();
+}
+
+std::shared_ptr<Lessee> Shelf::lessee_of(const peers::Peer& peer) const {
+  const std::lock_guard lock(mutex_);
+  const auto found = lessees_.find(peer.terms().session);
+  if (found == lessees_.end()) wire::throw_malformed();
+  return found->second;
 }
 
 std::shared_ptr<Share> Shelf::find(std::uint64_t id) const {

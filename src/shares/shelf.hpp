@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "peers/roster.hpp"
+#include "shares/lessee.hpp"
 #include "shares/share.hpp"
 #include "sync/watcher.hpp"
 #include "wire/peer_messages.hpp"
@@ -37,6 +38,10 @@ class Shelf {
   /// Refuses new shares, and begins to revoke the others.
   void close();
 
+  /// Recalls all that peers on other machines hold, and grants them no more. True once none that is still
+  /// connected can be touching memory; repeat it until then.
+  bool dismiss_lessees();
+
  private:
   using Shares = std::vector<std::shared_ptr<Share>>;
 
@@ -46,7 +51,8 @@ class Shelf {
   void on_loss(const peers::Peer& peer);
   void take_effect(Share& share, const std::optional<os::Failure>& failure);
   void answer(Share& share, const Asker& asker);
-  const GrantedLease* grant(Share& share, peers::Peer& peer);
+  const GrantedLease* grant(Share& share, const peers::SharedPeer& peer, bool offered);
+  std::shared_ptr<Lessee> lessee_of(const peers::Peer& peer) const;
   std::shared_ptr<Share> find(std::uint64_t id) const;
   std::shared_ptr<Share> find_live(const std::string& name) const;
 
@@ -67,7 +73,9 @@ class Shelf {
   std::multimap<std::string, std::shared_ptr<Share>> by_name_;
   std::multimap<std::string, Asker> awaited_names_;
   std::map<std::uint64_t, std::shared_ptr<LeaseTable>> lease_tables_;  ///< By session.
+  std::map<std::uint64_t, std::shared_ptr<Lessee>> lessees_;           ///< By session.
   std::uint64_t shares_made_ = 0;
+  bool has_dismissed_lessees_ = false;
   bool closed_ = false;
 };
 

@@ -4,6 +4,7 @@
 #include "shares/far_region.hpp"
 #include "shares/leases.hpp"
 #include "shares/region.hpp"
+#include "shares/tenancy.hpp"
 #include "wire/data_messages.hpp"
 
 namespace peerlane::shares {
@@ -24,6 +25,8 @@ struct FarShare {
   std::optional<HeldLease> lease{};
   std::vector<Entry> entries{};
   bool is_signal = false;
+  /// Where the lease is from another machine. It may then be entered only under a claim.
+  std::shared_ptr<Tenancy> tenancy{};
 
   /// Without a lease, only asking the owner tells for sure.
   bool is_known_revoked() const { return peer->is_lost() || (lease && lease->is_revoked()); }

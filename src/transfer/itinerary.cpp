@@ -25,6 +25,7 @@ struct Routed {
   route::Choice choice{};
   int far_gpu = 0;
   std::shared_ptr<const shares::Mapping> mapping{};
+  shares::Tenancy::Claim claim{};
 
   std::span<const layout::Address> far_addresses() const {
     return mapping ? mapping->addresses : far->segments().addresses;
@@ -62,6 +63,28 @@ class Crossings {
   std::unique_ptr<BetweenGpus> between_;
 };
 
+/// Whether the two machines are of one NVLink domain is found by mapping. The memory then counts as the near
+/// GPU's.
+void route_by_fabric(Routed& pair) {
+  const shares::FarShare& share = *pair.far->share();
+  route::Facts& facts = pair.facts;
+  const std::optional<int> gpu =
+      facts.near == Residence::gpu ? pair.near->device().index() : cuda::any_gpu_in_use();
+  facts.has_fabric_handle = true;
+  pair.far_gpu = gpu.value_or(0);
+  if (!gpu) facts.mapping = {"this process has no CUDA context, and none is made unasked"};
+  if (route::choose(facts).way != route::Way::mapped || share.is_known_revoked()) return;
+  auto [mapping, obstacle] = pair.far->far_region().map(gpu);
+  facts.mapping = std::move(obstacle);
+  if (!mapping) return;
+  pair.claim = share.tenancy->claim();
+  if (pair.claim) {
+    pair.mapping = std::move(mapping);
+  } else if (!share.is_known_revoked()) {
+    facts.mapping = {"its owner did not renew the lease in time; it may be frozen", true};
+  }
+}
+
 void route_to_peer(Routed& pair, Crossings& crossings) {
   const shares::FarShare& share = *pair.far->share();
   const peers::Terms& terms = share.peer->terms();
@@ -73,6 +96,7 @@ void route_to_peer(Routed& pair, Crossings& crossings) {
   facts.can_read_process = terms.can_read_process && share.lease;
   facts.far_run_bytes =
       far_layout.pieces ? pair.far->selection().nbytes() / far_layout.pieces->size() : far_layout.run_bytes();
+  if (share.tenancy) return route_by_fabric(pair);
   if (!share.lease)
     facts.mapping = {"no lease is free for this share; have its owner revoke shares that are done", true};
   if (terms.distance != route::Distance::network)
@@ -187,6 +211,11 @@ class Builder {
       if (leg.facts.crossing && leg.choice.way == route::Way::mapped) assign_movers(leg);
     }
     std::ranges::sort(itinerary_.legs, std::greater(), &Leg::bytes);
+    if (!claims_.empty()) {
+      drop_repeats(claims_);
+      itinerary_.record = std::make_shared<const Itinerary>(itinerary_);
+      itinerary_.claims = std::move(claims_);
+    }
     return {std::make_shared<const Itinerary>(std::move(itinerary_)), std::move(regions_)};
   }
 
@@ -197,6 +226,7 @@ class Builder {
     leg.far.sequence.append(pair.far->selection(), pair.far_addresses());
     itinerary_.bytes += pair.near->selection().nbytes();
     if (!pair.far->is_far()) return;
+    if (pair.claim) claims_.push_back(pair.claim);
     if (leg.choice.way == route::Way::mapped) leg.mappings.push_back(pair.mapping);
     if (leg.facts.two_gpus) leg.far_uuid = pair.far->far_region().uuid();
     if (leg.choice.way == route::Way::served) return leg.targets.push_back(pair.far->target());
@@ -226,6 +256,7 @@ class Builder {
 
   Crossings crossings_;
   Itinerary itinerary_;
+  std::vector<shares::Tenancy::Claim> claims_;
   std::vector<shares::SharedRegion> regions_;
 };
 

@@ -55,6 +55,10 @@ struct Itinerary {
   /// Held weakly, so that only a transfer in flight holds up `disable_peer_access`.
   std::vector<std::weak_ptr<const void>> peer_access;
   std::uint64_t bytes = 0;
+  /// Under which its leases from other machines may be entered. Their owners wait for as long as these last.
+  std::vector<shares::Tenancy::Claim> claims;
+  /// The same without the claims, if it has any: for whoever only describes the transfer.
+  std::shared_ptr<const Itinerary> record;
 
   Lane lane() const { return legs.empty() ? Lane::local : legs.front().choice.lane; }
   Route route() const;

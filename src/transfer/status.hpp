@@ -18,7 +18,7 @@ class Status : public sync::Outcome {
     std::string_view method{};
 
     static Summary of(const std::shared_ptr<const Itinerary>& planned) {
-      return {planned, planned->bytes, planned->lane()};
+      return {planned->record ? planned->record : planned, planned->bytes, planned->lane()};
     }
     Route route() const {
       return itinerary ? itinerary->route() : Route{lane, std::string(method), false, {}};

@@ -46,6 +46,11 @@ enum class Type : std::uint32_t {
   want_buffer,
   pattern_request,
   pattern_result,
+  wake,
+  awake,
+  rest,
+  recall,
+  returned,
 };
 
 constexpr std::size_t max_handshake_bytes = 4 << 10;

@@ -66,7 +66,11 @@ struct Opened {
   std::vector<Entry> entries{};
   /// A signal has no entries.
   bool is_signal = false;
-  auto fields() { return std::tie(request, share, proof, writable, is_bundle, lease, entries, is_signal); }
+  /// In place of a slot, for a peer on another machine: the lease lasts until a `Recall`.
+  bool leased_by_message = false;
+  auto fields() {
+    return std::tie(request, share, proof, writable, is_bundle, lease, entries, is_signal, leased_by_message);
+  }
 };
 
 struct NotOpened {
@@ -83,13 +87,45 @@ struct LeaseTable {
   static auto fields() { return std::tie(); }
 };
 
+/// From a holder of leases by message, which touches no memory until the `Awake` that repeats the number.
+struct Wake {
+  static constexpr Type type = Type::wake;
+  std::uint64_t serial = 0;
+  auto fields() { return std::tie(serial); }
+};
+
+struct Awake : Wake {
+  static constexpr Type type = Type::awake;
+};
+
+/// The holder touches no memory, and will not before it has woken again.
+struct Rest {
+  static constexpr Type type = Type::rest;
+  static auto fields() { return std::tie(); }
+};
+
+struct Recall {
+  static constexpr Type type = Type::recall;
+  /// The owner is closing.
+  static constexpr std::uint64_t all = 0;
+  std::uint64_t share = 0;
+  auto fields() { return std::tie(share); }
+};
+
+/// The holder has left the share's memory for good.
+struct Returned {
+  static constexpr Type type = Type::returned;
+  std::uint64_t share = 0;
+  auto fields() { return std::tie(share); }
+};
+
 /// One chunk of a cuMem range. Those of an `Offer` precede it, in order, since a frame takes one descriptor.
 struct OfferPart {
   static constexpr Type type = Type::offer_part;
   /// Never repeats in the owner's process.
   std::uint64_t id = 0;
   std::uint64_t size = 0;
-  /// A fabric handle, in place of a descriptor.
+  /// A fabric handle, beside the descriptor or in its place.
   std::string fabric{};
   os::SharedFd attached{};
   auto fields() { return std::tie(id, size, fabric); }
@@ -108,6 +144,8 @@ struct Offer {
   std::string handle{};
   os::SharedFd attached{};
   std::vector<OfferPart> parts{};
+  /// Names the same memory as `attached`. It travels as a part, and only to other machines.
+  std::string fabric{};
   auto fields() { return std::tie(lane, id, address, size, handle); }
 };
 

@@ -1,5 +1,6 @@
-// GPU memory of another process on this machine: by descriptor if it came from `allocate`, by the legacy
-// handle of the whole allocation if it came from `cudaMalloc`, and otherwise chunk by chunk.
+// GPU memory of another process: by descriptor if it came from `allocate`, by the legacy
+// handle of the whole allocation if it came from `cudaMalloc`, and otherwise chunk by chunk. On another
+// machine, all that has a fabric handle comes as chunks.
 
 #include <fmt/core.h>
 
@@ -39,8 +40,14 @@ class CudaIpc final : public Transport {
  public:
   wire::Offer offer(memory::Address address, std::uint64_t size, Device device) const override {
     if (const auto allocation = memory::find_allocation(address, size)) {
-      return {Lane::cuda_ipc, allocation->id, allocation->block->address(), allocation->size, {},
-              allocation->fd};
+      return {Lane::cuda_ipc,
+              allocation->id,
+              allocation->block->address(),
+              allocation->size,
+              {},
+              allocation->fd,
+              {},
+              allocation->fabric};
     }
     const cuda::PointerFacts facts = cuda::inspect(address);
     if (!facts.has_legacy_handle) return offer_chunks(address, size, device.index());
