@@ -68,6 +68,7 @@ if(TARGET peerlane_sim_cuda)
   # Copies of over 4 GiB are left to a real GPU.
   set(simulated_taken "Gpu/Huge.*")
   add_cases(sim_huge "sim;huge" "*Huge.*")
+  add_cases(sim_machines sim "Machines*.*")
   add_cases(sim_conformance_shm sim "/Conformance.*/shm*")
   add_cases(sim_conformance_tcp sim "/Conformance.*/tcp*")
   add_cases(sim_conformance_mapped sim "*Conformance.*")

@@ -111,7 +111,8 @@ inline Traffic take_traffic() {
 ///
 ///   corrupt:0-1       The driver claims peer access, and what either reads from or writes to the other is
 ///   wrong. corrupt_reads:0-1, corrupt_writes:0-1 stall:0-1         Work of either that touches the other's
-///   memory never ends. stall:0>1         Any of those, but only where GPU 0 does the work.
+///   memory never ends. stall:0>1         Any of those, but only where GPU 0 does the work. GPU 9,
+///   `other_machine`, is any elsewhere.
 ///
 /// These show only in NVML, and only from the variable:
 ///
