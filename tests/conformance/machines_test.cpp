@@ -41,7 +41,8 @@ class Crossings {
     for (int from = 0; from <= elsewhere; ++from) {
       for (int to = 0; to <= elsewhere; ++to) {
         if (from == to || from == host || to == host) continue;
-        const bool is_due = !std::ranges::search(hops, std::array{from, to}).empty();
+        const auto is_this_hop = [&](int a, int b) { return a == from && b == to; };
+        const bool is_due = std::ranges::adjacent_find(hops, is_this_hop) != hops.end();
         if (const std::uint64_t moved = between(from, to); is_due ? moved < bytes : moved > 0)
           return testing::AssertionFailure()
                  << moved << " of " << bytes << " bytes went straight from " << from << " to " << to;
