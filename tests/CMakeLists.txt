@@ -10,10 +10,15 @@ file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.cpp)
 add_executable(peerlane_unit_tests ${unit_sources})
 target_include_directories(peerlane_unit_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(peerlane_unit_tests PRIVATE peerlane_static fmt::fmt GTest::gtest_main)
+target_compile_options(peerlane_unit_tests PRIVATE -O0)
+precompile_common_headers(peerlane_unit_tests <fmt/core.h> <gtest/gtest.h>)
 add_test(NAME unit COMMAND peerlane_unit_tests)
 set_tests_properties(unit PROPERTIES LABELS host TIMEOUT 300)
 
-add_subdirectory(topology)
+# These start no thread.
+if(NOT PEERLANE_SANITIZE STREQUAL "thread")
+  add_subdirectory(topology)
+endif()
 
 # Tests of the public API. The program is its own far process, so it can be copied to another machine.
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)

@@ -53,9 +53,15 @@ set_target_properties(peerlane_sim_cuda PROPERTIES
 # Unoptimised, the kernel's body is too slow for tests that move tens of MiB.
 set_source_files_properties(calls/kernels.cpp PROPERTIES COMPILE_OPTIONS -O2)
 
+# The tests of the stand-in itself run none of the product, so the sanitizers have nothing to find there.
+if(PEERLANE_SANITIZE)
+  return()
+endif()
 add_executable(peerlane_sim_test declarations_test.cpp driver_test.cpp graphs_test.cpp peers_test.cpp
   waits_test.cpp)
 target_link_libraries(peerlane_sim_test PRIVATE peerlane_sim_cuda GTest::gtest_main ${CMAKE_DL_LIBS})
+target_compile_options(peerlane_sim_test PRIVATE -O0)
+precompile_common_headers(peerlane_sim_test <gtest/gtest.h>)
 # An RPATH, unlike a RUNPATH, wins over an LD_LIBRARY_PATH that leads to the real driver.
 target_link_options(peerlane_sim_test PRIVATE LINKER:--disable-new-dtags)
 add_test(NAME simulated_driver COMMAND peerlane_sim_test)
