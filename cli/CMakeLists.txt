@@ -2,8 +2,8 @@ find_package(CLI11 2.1 REQUIRED)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json 3.10 REQUIRED)
 
-# The benchmarks without their command lines, so that tests can link them.
-add_library(peerlane_bench STATIC
+# The subcommands without their command lines, so that tests can link them.
+add_library(peerlane_commands STATIC
   bench/bare_sockets.cpp
   bench/busy_work.cpp
   bench/ceiling.cpp
@@ -13,6 +13,7 @@ add_library(peerlane_bench STATIC
   bench/json_report.cpp
   bench/local_side.cpp
   bench/machine.cpp
+  bench/matrix.cpp
   bench/measure.cpp
   bench/memory.cpp
   bench/pool.cpp
@@ -22,16 +23,32 @@ add_library(peerlane_bench STATIC
   bench/table_report.cpp
   bench/team.cpp
   bench/workload.cpp
+  doctor/examination.cpp
+  doctor/host_checks.cpp
+  doctor/nvlink_checks.cpp
+  doctor/pci_checks.cpp
+  doctor/report.cpp
+  doctor/system.cpp
+  doctor/worker.cpp
   latency/host.cpp
   latency/report.cpp
   latency/stream.cpp
   progress.cpp
+  terminal.cpp
+  topo/canvas.cpp
+  topo/draw_nvlinks.cpp
+  topo/draw_pcie.cpp
+  topo/matrix.cpp
+  topo/picture.cpp
+  topo/route_report.cpp
+  topo/tree.cpp
+  topo/words.cpp
   units.cpp)
-target_include_directories(peerlane_bench PUBLIC . ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(peerlane_bench PUBLIC peerlane_static fmt::fmt PRIVATE nlohmann_json::nlohmann_json)
+target_include_directories(peerlane_commands PUBLIC . ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(peerlane_commands PUBLIC peerlane_static fmt::fmt PRIVATE nlohmann_json::nlohmann_json)
 
-add_executable(peerlane_cli main.cpp bench/command.cpp latency/command.cpp)
-target_link_libraries(peerlane_cli PRIVATE peerlane_bench CLI11::CLI11)
+add_executable(peerlane_cli main.cpp bench/command.cpp doctor/command.cpp latency/command.cpp topo/command.cpp)
+target_link_libraries(peerlane_cli PRIVATE peerlane_commands CLI11::CLI11)
 set_target_properties(peerlane_cli PROPERTIES OUTPUT_NAME peerlane)
 
 if(NOT SKBUILD)

@@ -8,16 +8,21 @@
 
 namespace {
 
-constexpr int exit_failure = 1;
-constexpr int exit_usage = 2;
+using peerlane::cli::exit_failure;
+using peerlane::cli::exit_usage;
 
 int run(int argc, char** argv) {
   CLI::App app("Copies tensors between GPUs, processes and machines.", "peerlane");
   app.set_version_flag("--version", fmt::format("peerlane {}", peerlane::version()));
+  peerlane::cli::add_topo_command(app);
+  peerlane::cli::add_route_command(app);
+  peerlane::cli::add_doctor_command(app);
   peerlane::cli::add_bench_command(app);
   peerlane::cli::add_latency_command(app);
   try {
     app.parse(argc, argv);
+  } catch (const CLI::RuntimeError& error) {
+    return error.get_exit_code();
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : exit_usage;
   }

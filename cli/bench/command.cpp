@@ -3,6 +3,7 @@
 #include <memory>
 #include <string>
 
+#include "bench/matrix.hpp"
 #include "bench/run.hpp"
 #include "commands.hpp"
 
@@ -67,6 +68,20 @@ std::vector<CLI::Option*> add_measuring_options(CLI::App& command, BenchSettings
   };
 }
 
+MatrixSettings matrix_settings(const CLI::App& command, const BenchSettings& settings,
+                               const std::vector<CLI::Option*>& measuring) {
+  for (const CLI::Option* option : measuring) {
+    const std::string name = option->get_name();
+    if (option->count() > 0 && name != "--size" && name != "--repeat" && name != "--json")
+      throw CLI::ValidationError(name, "it does not apply to --matrix");
+  }
+  if (settings.sizes.size() > 1) throw CLI::ValidationError("--size", "--matrix takes one size");
+  MatrixSettings matrix{.repeat = settings.method.repeat, .json = settings.json, .quiet = settings.quiet};
+  if (command.count("--size") > 0) matrix.nbytes = settings.sizes.front();
+  if (command.count("--save") > 0) matrix.save = command["--save"]->as<std::string>();
+  return matrix;
+}
+
 }  // namespace
 
 void add_bench_command(CLI::App& app) {
@@ -77,9 +92,16 @@ void add_bench_command(CLI::App& app) {
       command.add_option("--listen", "Be the far side, on auto (default), an interface or host:port")
           ->expected(0, 1)
           ->type_name("[WHERE]");
+  CLI::Option* matrix = command.add_flag("--matrix")
+                            ->description("Measure the bandwidth and latency of every pair of GPUs instead")
+                            ->excludes(listen);
+  command.add_option("--save", "Write the topology, with what --matrix measured")
+      ->needs(matrix)
+      ->type_name("FILE");
   command.add_flag("--quiet", settings->quiet, "Show no progress");
 
-  command.callback([&command, settings, measuring, listen] {
+  command.callback([&command, settings, measuring, listen, matrix] {
+    if (matrix->count() > 0) return run_matrix(matrix_settings(command, *settings, measuring));
     if (command.count("--size") > 0 && std::ranges::count(settings->workloads, "contiguous") == 0) {
       throw CLI::ValidationError("--size", "it applies only to the workload 'contiguous'");
     }

@@ -3,34 +3,17 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 
 #include "bench/channel.hpp"
 #include "bench/local_side.hpp"
+#include "json.hpp"
 #include "peerlane/error.hpp"
 
 using nlohmann::json;
 
-template <>
-struct nlohmann::adl_serializer<peerlane::Device> {
-  static void to_json(json& out, peerlane::Device device) { out = peerlane::to_string(device); }
-  static void from_json(const json& in, peerlane::Device& device) {
-    device = peerlane::parse_device(in.get<std::string>());
-  }
-};
-
-template <typename T>
-struct nlohmann::adl_serializer<std::optional<T>> {
-  static void to_json(json& out, const std::optional<T>& value) { out = value ? json(*value) : json(); }
-  static void from_json(const json& in, std::optional<T>& value) {
-    value = in.is_null() ? std::nullopt : std::optional(in.get<T>());
-  }
-};
-
 namespace peerlane::cli {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Workload, name, size, shrink)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Place, device, memory, pinning_gpu)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Assignment, workload, role, place, lane, threads, seed)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Expected, own_seed, source_seed, origins)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SocketOffer, host, port, ticket)

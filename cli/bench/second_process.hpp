@@ -2,10 +2,12 @@
 
 #include <sys/types.h>
 
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "os/fd.hpp"
+#include "peerlane/options.hpp"
 
 namespace peerlane::cli {
 
@@ -15,15 +17,23 @@ class SecondProcess {
   explicit SecondProcess(std::vector<const char*> arguments);
   SecondProcess(const SecondProcess&) = delete;
   SecondProcess& operator=(const SecondProcess&) = delete;
-  /// Gives it a few seconds to end by itself.
+  /// Ends its standard input, and gives it a few seconds to end by itself.
   ~SecondProcess();
 
   /// Blocks until it is listening.
-  std::string read_address() const;
+  std::string read_address(TimeLimit timeout = {}) const;
+
+  /// The next line of its standard output, or nothing if it has ended. Throws `Timeout`.
+  std::optional<std::string> read_line(TimeLimit timeout = {}) const;
+
+  /// To its standard input. If it has ended, the next `read_line` says so.
+  void write_line(std::string line) const;
+
+  void kill() const;
 
  private:
   pid_t pid_ = 0;
-  os::Fd output_;
+  os::Fd socket_;
 };
 
 }  // namespace peerlane::cli

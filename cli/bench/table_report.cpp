@@ -1,13 +1,12 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cstdio>
-#include <cstdlib>
 #include <vector>
 
 #include "bench/report.hpp"
+#include "terminal.hpp"
 #include "units.hpp"
 
 namespace peerlane::cli {
@@ -16,10 +15,7 @@ namespace {
 constexpr const char* copy_columns = "{:<12} {:<3} {:>8}  {:<8} {:>8} {:>7} {:>8} {:>8} {:>8} {:>6}";
 constexpr const char* setup_columns = "{:<25}  {:<8} {:>8} {:>7} {:>8}";
 
-std::string bold(const std::string& text) {
-  const bool styled = isatty(STDOUT_FILENO) && std::getenv("NO_COLOR") == nullptr;
-  return styled ? "\033[1m" + text + "\033[0m" : text;
-}
+std::string bold(const std::string& text) { return styled(text, Style::bold); }
 
 void print(const std::string& line) {
   fmt::print("{}\n", line);

@@ -1,5 +1,7 @@
 find_package(GTest REQUIRED)
 
-add_executable(peerlane_bench_test bench_test.cpp)
-target_link_libraries(peerlane_bench_test PRIVATE peerlane_bench GTest::gtest_main)
-add_test(NAME bench COMMAND peerlane_bench_test)
+add_executable(peerlane_command_tests bench_test.cpp doctor_test.cpp)
+target_link_libraries(peerlane_command_tests PRIVATE peerlane_commands GTest::gmock GTest::gtest_main)
+# Optimising the test cases takes longer than running them.
+target_compile_options(peerlane_command_tests PRIVATE -O0)
+add_test(NAME commands COMMAND peerlane_command_tests)

@@ -27,13 +27,19 @@ class Command:
             **options,
         )
 
+    def given(self, **variables):
+        return Command(self.path, {**self.environment, **variables})
+
+    def json(self, arguments, status=0, **options):
+        finished = self.run(f"{arguments} --json", **options)
+        assert finished.returncode == status, finished.stdout + finished.stderr
+        return json.loads(finished.stdout)
+
     def bench(self, arguments, **options):
         """The JSON of a small run that has to succeed."""
         if "--max-memory" not in arguments:
             arguments += " --max-memory 200MiB"
-        finished = self.run(f"bench {arguments} --repeat 3 --json", **options)
-        assert finished.returncode == 0, finished.stderr
-        return json.loads(finished.stdout)
+        return self.json(f"bench {arguments} --repeat 3", **options)
 
     @contextlib.contextmanager
     def start(self, arguments, **options):

@@ -1,0 +1,40 @@
+#pragma once
+
+// What several commands put into JSON.
+
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <string>
+
+#include "bench/memory.hpp"
+
+template <>
+struct nlohmann::adl_serializer<peerlane::Device> {
+  static void to_json(json& out, peerlane::Device device) { out = peerlane::to_string(device); }
+  static void from_json(const json& in, peerlane::Device& device) {
+    device = peerlane::parse_device(in.get<std::string>());
+  }
+};
+
+template <typename T>
+struct nlohmann::adl_serializer<std::optional<T>> {
+  template <typename Json>
+  static void to_json(Json& out, const std::optional<T>& value) {
+    out = value ? Json(*value) : Json();
+  }
+  static void from_json(const json& in, std::optional<T>& value) {
+    value = in.is_null() ? std::nullopt : std::optional(in.get<T>());
+  }
+};
+
+namespace peerlane::cli {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Place, device, memory, pinning_gpu)
+
+/// Text from a driver or a dump may not be UTF-8, and must not cost the whole report.
+template <typename Json>
+std::string to_text(const Json& json, int indent = -1) {
+  return json.dump(indent, ' ', false, Json::error_handler_t::replace);
+}
+
+}  // namespace peerlane::cli

@@ -1,0 +1,83 @@
+#include "terminal.hpp"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <sstream>
+
+namespace peerlane::cli {
+
+std::string styled(std::string_view text, Style style) {
+  static const bool wanted = isatty(STDOUT_FILENO) && std::getenv("NO_COLOR") == nullptr;
+  if (!wanted || style == Style::plain) return std::string(text);
+  return fmt::format("\033[{}m{}\033[0m", static_cast<int>(style), text);
+}
+
+std::size_t width_of(std::string_view text) {
+  return std::ranges::count_if(text, [](char c) { return (c & 0xc0) != 0x80; });
+}
+
+std::string wrapped(std::string_view text, std::size_t indent) {
+  constexpr std::size_t last_column = 110;
+  std::istringstream words{std::string(text)};
+  std::string lines;
+  std::size_t column = indent;
+  for (std::string word; words >> word; lines += word, column += width_of(word)) {
+    if (lines.empty()) continue;
+    const bool fits = ++column + width_of(word) <= last_column;
+    lines += fits ? " " : "\n" + std::string(indent, ' ');
+    if (!fits) column = indent;
+  }
+  return lines;
+}
+
+std::vector<std::size_t> Table::widths() const {
+  std::vector<std::size_t> widths(rows_.front().size());
+  for (std::size_t column = 0; column < widths.size(); ++column) {
+    std::size_t& width = widths[column];
+    for (std::size_t row = 1; row < rows_.size(); ++row)
+      width = std::max(width, width_of(rows_[row].at(column).text));
+    if (width > 0) width = std::max(width, width_of(rows_.front()[column].text));
+  }
+  return widths;
+}
+
+std::size_t Table::filled_columns() const {
+  return std::ranges::count_if(widths(), [](std::size_t width) { return width > 0; });
+}
+
+void Table::print() const {
+  const std::vector<std::size_t> widths = this->widths();
+  for (const Row& row : rows_) {
+    std::string line;
+    for (std::size_t column = 0; column < widths.size(); ++column) {
+      if (widths[column] == 0) continue;
+      const auto& [text, style] = row[column];
+      const std::string gap(widths[column] - width_of(text), ' ');
+      const std::string shown =
+          text.empty() ? "" : styled(text, &row == &rows_.front() ? Style::bold : style);
+      line += (align_ == Align::right && column > 0 ? gap + shown : shown + gap) + "  ";
+    }
+    fmt::print("{}\n", line.substr(0, line.find_last_not_of(' ') + 1));
+  }
+}
+
+void print_grid(std::string_view title, const std::vector<std::string>& rows,
+                const std::vector<std::string>& columns,
+                const std::function<Table::Cell(std::size_t row, std::size_t column)>& cell_at) {
+  Table table(Table::Align::right);
+  Table::Row heading{{""}};
+  for (const std::string& column : columns) heading.push_back({column});
+  table.add(heading);
+  for (std::size_t row = 0; row < rows.size(); ++row) {
+    Table::Row cells{{rows[row], Style::bold}};
+    for (std::size_t column = 0; column < columns.size(); ++column) cells.push_back(cell_at(row, column));
+    table.add(cells);
+  }
+  fmt::print("\n{}\n", styled(title, Style::bold));
+  table.print();
+}
+
+}  // namespace peerlane::cli
