@@ -2,6 +2,7 @@
 
 #include "arguments.hpp"
 #include "bindings.hpp"
+#include "gpu_arguments.hpp"
 #include "operands.hpp"
 #include "owned_context.hpp"
 #include "peerlane/error.hpp"
@@ -15,12 +16,14 @@ namespace {
 using namespace nb::literals;
 
 void construct(OwnedContext* self, std::optional<std::string> listen, nb::handle lanes,
-               std::optional<bool> strict, std::optional<double> peer_timeout, std::optional<int> threads) {
+               std::optional<bool> strict, std::optional<double> peer_timeout, std::optional<int> threads,
+               nb::handle routing) {
   new (self) OwnedContext({.listen = std::move(listen),
                            .lanes = to_lanes(lanes),
                            .strict = strict,
                            .peer_timeout = TimeLimit(peer_timeout),
-                           .threads = threads});
+                           .threads = threads,
+                           .routing = to_routing(routing)});
 }
 
 Peer connect(OwnedContext& self, nb::handle address, nb::handle lanes, TimeoutArgument timeout) {
@@ -140,7 +143,7 @@ void bind_context(nb::module_& module) {
   nb::class_<OwnedContext>(module, "Context", nb::is_final(), nb::is_weak_referenceable(),
                            "Owns threads, connections and shares. Any thread may call it.")
       .def("__init__", construct, "listen"_a = nb::none(), lanes, "strict"_a = nb::none(),
-           "peer_timeout"_a = nb::none(), "threads"_a = nb::none(),
+           "peer_timeout"_a = nb::none(), "threads"_a = nb::none(), "routing"_a = nb::none(),
            "An option left as None is read from PEERLANE_<OPTION>, and otherwise takes its default.")
       .def("close", &OwnedContext::close, timeout,
            "Cancels transfers, revokes every share and drops the peers. After StillInUse it can be repeated.")

@@ -19,6 +19,9 @@ void bind_views(nb::module_& module);
 void bind_signals(nb::module_& module);
 void bind_channels(nb::module_& module);
 void bind_peers(nb::module_& module);
+void bind_hardware(nb::module_& module);
+void bind_peer_access(nb::module_& module);
+void bind_topology(nb::module_& module);
 void bind_context(nb::module_& module);
 void bind_doorbell(nb::module_& module);
 

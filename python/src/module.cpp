@@ -50,6 +50,9 @@ void bind(nb::module_& module) {
   bind_channels(module);
   bind_peers(module);
   bind_views(module);
+  bind_hardware(module);
+  bind_peer_access(module);
+  bind_topology(module);
   bind_context(module);
   bind_doorbell(module);
   module.def(

@@ -1,4 +1,4 @@
-"""Runs the test_driver files on the simulated driver, which a process has to choose before it starts."""
+"""Runs some files of tests on the simulated driver, which a process has to choose before it starts."""
 
 import os
 from pathlib import Path
@@ -14,9 +14,17 @@ SIMULATOR = os.environ.get("PEERLANE_SIM_DIR", "")
     not (SIMULATOR and Path(SIMULATOR, "libcuda.so.1").exists()),
     reason="PEERLANE_SIM_DIR does not name the folder of the simulated driver",
 )
-@pytest.mark.parametrize("name", ["test_driver.py", "test_driver_streams.py"])
-def test_on_the_simulated_driver(name):
+@pytest.mark.parametrize(
+    ("name", "machine"),
+    [
+        ("test_driver.py", "single"),
+        ("test_driver_streams.py", "single"),
+        ("test_several_gpus.py", "cube_mesh"),
+    ],
+)
+def test_on_the_simulated_driver(name, machine):
     tests = Path(__file__).with_name(name)
-    result = run_python("-m", "pytest", "-q", tests, env={"LD_LIBRARY_PATH": SIMULATOR}, timeout=280)
+    env = {"LD_LIBRARY_PATH": SIMULATOR, "PEERLANE_SIM_MACHINE": machine}
+    result = run_python("-m", "pytest", "-q", tests, env=env, timeout=280)
     assert result.returncode == 0, result.stdout + result.stderr
     assert "skipped" not in result.stdout

@@ -13,7 +13,9 @@ from support import run_python
 PACKAGE = Path(peerlane.__file__).parent
 
 # What stubtest says of every nanobind class and function, and of the standard library's own Mapping.get.
-NOT_EXPRESSIBLE = re.compile(r"metaclass differs|__init__ .* \*args|is not a function|Bundle\.get ")
+NOT_EXPRESSIBLE = re.compile(
+    r"metaclass differs|__init__ .* \*args|is not a function|staticmethod|Bundle\.get "
+)
 
 
 def parameters(function):
@@ -34,7 +36,10 @@ def declared_functions():
             yield _core, node
         elif isinstance(node, ast.ClassDef) and not node.name.startswith("_"):
             plain = (
-                item for item in node.body if isinstance(item, ast.FunctionDef) and not item.decorator_list
+                item
+                for item in node.body
+                if isinstance(item, ast.FunctionDef)
+                and all(ast.unparse(decorator) == "staticmethod" for decorator in item.decorator_list)
             )
             yield from ((getattr(_core, node.name), function) for function in plain)
 
