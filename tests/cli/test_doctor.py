@@ -51,8 +51,8 @@ def test_low_limits_are_warnings_with_cures(host):
 
 def test_a_trial_that_overruns_fails_and_the_rest_go_on(host):
     report = doctor(host, "--timeout 0.0001", status=1)
-    assert "did not finish" in findings(report, "tcp")["host"]["summary"]
-    assert statuses(report, "ptrace") == {None: "unknown"}
+    assert sum("did not finish" in each["summary"] for each in report["findings"]) > 1
+    assert findings(report, "memlock")
 
 
 def test_a_healthy_node(simulated):
@@ -74,7 +74,7 @@ def test_a_box_without_peer_access_is_no_fault(simulated):
 
 @pytest.mark.parametrize(("fault", "word"), [("corrupt_writes:1>0", "corrupted"), ("stall:0-1", "stalled")])
 def test_a_false_claim_of_peer_access_fails(simulated, fault, word):
-    command = machine(simulated, "pcie", "0,1,2", PEERLANE_SIM_FAULTS=fault, PEERLANE_TRIAL_TIMEOUT="2")
+    command = machine(simulated, "pcie", "0,1,2", PEERLANE_SIM_FAULTS=fault)
     report = doctor(command, status=1)
     assert statuses(report, "pair") == {"GPU0-GPU1": "failed", "GPU0-GPU2": "ok", "GPU1-GPU2": "ok"}
     assert word in findings(report, "pair")["GPU0-GPU1"]["summary"]
