@@ -26,9 +26,12 @@ std::string wrapped(std::string_view text, std::size_t indent) {
   std::size_t column = indent;
   for (std::string word; words >> word; lines += word, column += width_of(word)) {
     if (lines.empty()) continue;
-    const bool fits = ++column + width_of(word) <= last_column;
-    lines += fits ? " " : "\n" + std::string(indent, ' ');
-    if (!fits) column = indent;
+    if (++column + width_of(word) <= last_column) {
+      lines += ' ';
+    } else {
+      lines.append("\n").append(indent, ' ');
+      column = indent;
+    }
   }
   return lines;
 }

@@ -43,7 +43,8 @@ std::string describe(const PcieLink& link) {
 
 std::string describe(const std::optional<Bandwidth>& bandwidth) {
   if (!bandwidth) return "";
-  return (bandwidth->source == Bandwidth::Source::measured ? "" : "~") + format_number(bandwidth->gb_per_s);
+  const bool is_measured = bandwidth->source == Bandwidth::Source::measured;
+  return fmt::format("{}{}", is_measured ? "" : "~", format_number(bandwidth->gb_per_s));
 }
 
 std::string describe_memory(std::optional<std::uint64_t> bytes) {
