@@ -16,8 +16,9 @@
 namespace peerlane {
 
 namespace topology {
+struct Access;
 struct Model;
-}
+}  // namespace topology
 
 /// A machine: its GPUs and NICs, and how they are joined. A value, and cheap to copy.
 ///
@@ -103,6 +104,8 @@ class PEERLANE_API Topology {
   friend PEERLANE_API bool operator==(const Topology& a, const Topology& b);
 
  private:
+  friend struct topology::Access;
+
   explicit Topology(topology::Model model);
 
   std::shared_ptr<const topology::Model> model_;

@@ -72,7 +72,7 @@ using After = std::vector<std::variant<Transfer, CudaEvent>>;
 /// captured, the work joins the graph.
 struct CudaStream {
   void* handle = nullptr;
-  /// Whose default stream is meant, if `handle` is one. Unset: that of the near memory, else the current one.
+  /// Whose default stream is meant, if `handle` is one. Unset: the near memory's one GPU, else the current.
   std::optional<int> gpu{};
 };
 

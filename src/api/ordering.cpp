@@ -10,10 +10,15 @@
 namespace peerlane::detail {
 namespace {
 
-std::optional<int> first_gpu(std::span<const shares::SharedRegion> regions) {
-  const auto found =
-      std::ranges::find_if(regions, [](const auto& region) { return region->device().is_cuda(); });
-  return found == regions.end() ? std::nullopt : std::optional((*found)->device().index());
+/// Nothing if they are on no GPU, or on several.
+std::optional<int> only_gpu(std::span<const shares::SharedRegion> regions) {
+  std::optional<int> gpu;
+  for (const shares::SharedRegion& region : regions) {
+    if (!region->device().is_cuda()) continue;
+    if (gpu && gpu != region->device().index()) return std::nullopt;
+    gpu = region->device().index();
+  }
+  return gpu;
 }
 
 void add(sync::Prerequisites& prerequisites, const After& after) {
@@ -44,7 +49,7 @@ Order order_of(const std::optional<After>& after, const std::optional<CudaStream
                std::span<const shares::SharedRegion> regions) {
   Order order;
   if (stream)
-    order.stream = cuda::CallerStream::of(stream->handle, stream->gpu ? stream->gpu : first_gpu(regions));
+    order.stream = cuda::CallerStream::of(stream->handle, stream->gpu ? stream->gpu : only_gpu(regions));
   if (order.stream && order.stream->capture != nullptr && after && !after->empty())
     throw Unsupported(
         "`after` cannot be captured into a CUDA graph; make the stream wait for that work instead");

@@ -4,9 +4,8 @@
 
 #include "copier/cpu_copy.hpp"
 #include "copier/gpu_copy.hpp"
+#include "copier/relay_buffers.hpp"
 #include "memory/staging.hpp"
-#include "os/log.hpp"
-#include "peerlane/error.hpp"
 #include "route/thresholds.hpp"
 
 namespace peerlane::copier {
@@ -109,26 +108,13 @@ void forward(const Operand& dst, const Operand& out_of, const Operand& into, con
   drained.wait();
 }
 
-/// Null if that GPU is full.
-std::shared_ptr<memory::Block> buffer_on(int relay) {
-  static std::atomic<bool> mentioned;
-  try {
-    return GpuStation::of(relay).lend_scratch(route::thresholds::third_gpu_buffer,
-                                              route::thresholds::third_gpu_total);
-  } catch (const Error& error) {
-    if (!mentioned.exchange(true)) {
-      os::log(LogLevel::warning, "cuda:{} has no room for what it relays, so that crosses the host: {}",
-              relay, error.what());
-    }
-    return nullptr;
-  }
-}
-
 }  // namespace
 
 void forward_slices(const Operand& dst, const Operand& src, layout::Range range, std::optional<int> relay,
                     const Stop& stop) {
-  if (const std::shared_ptr<memory::Block> block = relay ? buffer_on(*relay) : nullptr) {
+  if (relay) {
+    const std::shared_ptr<memory::Block> block = RelayBuffers::of(*relay).borrow(stop);
+    if (!block) return;
     const std::span buffer(reinterpret_cast<std::byte*>(block->address()),
                            route::thresholds::third_gpu_buffer);
     const auto as_seen_by = [&](int gpu) {

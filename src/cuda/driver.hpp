@@ -27,6 +27,7 @@ using Uuid = std::array<std::uint8_t, 16>;
 using IpcHandle = std::array<std::uint8_t, 64>;
 
 constexpr Result success = 0;
+constexpr Result out_of_memory = 2;
 constexpr Result not_ready = 600;
 constexpr Result peer_access_already_enabled = 704;
 constexpr Result peer_access_not_enabled = 705;
@@ -103,7 +104,6 @@ struct AccessDescription {
   X(cuMemUnmap, Address, std::size_t)                                                                     \
   X(cuMemSetAccess, Address, std::size_t, const AccessDescription*, std::size_t)                          \
   X(cuMemGetAccess, unsigned long long*, const Location*, Address)                                        \
-  X(cuMemPoolSetAccess, PoolHandle, const AccessDescription*, std::size_t)                                \
   X(cuMemPoolGetAccess, int*, PoolHandle, Location*)                                                      \
   X(cuMemExportToShareableHandle, void*, AllocationHandle, int, std::uint64_t)                            \
   X(cuMemImportFromShareableHandle, AllocationHandle*, void*, int)                                        \

@@ -16,6 +16,11 @@ namespace {
 using cuda::check;
 using cuda::driver;
 
+void check_reach(cuda::Result result, const char* doing, std::string_view cure = "") {
+  if (result == cuda::success || result == cuda::out_of_memory) return check(result, doing);
+  throw Unreachable(fmt::format("{} failed: {}{}", doing, cuda::name_of(result), cure));
+}
+
 /// GPU memory, with the steps that undo its making. They run in reverse, so a half-made block is undone too.
 class GpuBlock final : public Block {
  public:
@@ -52,7 +57,7 @@ class GpuBlock final : public Block {
   void append(cuda::AllocationHandle handle, std::uint64_t size) {
     undo_.emplace_back([handle] { driver().cuMemRelease(handle); });
     const Address at = address_ + mapped_;
-    check(driver().cuMemMap(at, size, 0, handle, 0), "mapping GPU memory");
+    check_reach(driver().cuMemMap(at, size, 0, handle, 0), "mapping GPU memory");
     undo_.emplace_back([at, size] { driver().cuMemUnmap(at, size); });
     mapped_ += size;
   }
@@ -62,7 +67,7 @@ class GpuBlock final : public Block {
     if (mapped_ == 0) return false;
     const cuda::OnGpu on_gpu(gpu);
     const cuda::AccessDescription access{{.id = gpu}};
-    check(driver().cuMemSetAccess(address_, mapped_, &access, 1), "granting access to GPU memory");
+    check_reach(driver().cuMemSetAccess(address_, mapped_, &access, 1), "granting access to GPU memory");
     return true;
   }
 
@@ -91,13 +96,12 @@ cuda::AllocationHandle import_chunk(const ChunkHandle& chunk) {
   cuda::AllocationHandle handle = 0;
   const cuda::Result result = driver().cuMemImportFromShareableHandle(
       &handle, shareable, chunk.fd ? handle_type::descriptor : handle_type::fabric);
-  if (result != cuda::success && !chunk.fd) {
-    throw Error(
-        fmt::format("importing GPU memory by fabric handle failed: {}; both processes must be in one NVLink "
-                    "domain, and share an IMEX channel",
-                    cuda::name_of(result)));
+  if (chunk.fd) {
+    check_reach(result, "importing GPU memory");
+  } else {
+    check_reach(result, "importing GPU memory by fabric handle",
+                "; both processes must be in one NVLink domain, and share an IMEX channel");
   }
-  check(result, "importing GPU memory");
   return handle;
 }
 

@@ -3,8 +3,17 @@
 #include "cuda/driver.hpp"
 #include "memory/block.hpp"
 #include "memory/chunks.hpp"
+#include "peerlane/error.hpp"
 
 namespace peerlane::memory {
+
+/// The driver will not let a GPU reach that cuMem memory, and not for lack of room.
+class Unreachable : public Error {
+ public:
+  using Error::Error;
+};
+
+inline bool is_unreachable(const Error& error) { return dynamic_cast<const Unreachable*>(&error) != nullptr; }
 
 /// The driver's numbers for the ways to share cuMem memory.
 namespace handle_type {

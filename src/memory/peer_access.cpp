@@ -115,12 +115,11 @@ bool switch_off(Direction& state, int gpu, int peer) {
   return true;
 }
 
-void open_pool(int gpu, cuda::PoolHandle pool) {
+bool is_open_to(int gpu, cuda::PoolHandle pool) {
   cuda::AccessDescription wanted{{.id = gpu}};
   int flags = 0;
   check(driver().cuMemPoolGetAccess(&flags, pool, &wanted.location), "looking at a memory pool");
-  if (flags != wanted.flags)
-    check(driver().cuMemPoolSetAccess(pool, &wanted, 1), "opening a memory pool to another GPU");
+  return flags == wanted.flags;
 }
 
 void open_chunk(int gpu, const Chunk& chunk) {
@@ -132,22 +131,23 @@ void open_chunk(int gpu, const Chunk& chunk) {
           "opening cuMem memory to another GPU");
 }
 
-void open_segment(int gpu, Address address, std::uint64_t size, int owner) {
+bool open_segment(int gpu, Address address, std::uint64_t size, int owner) {
   const cuda::PointerFacts facts = cuda::inspect(address);
-  if (facts.is_managed) return;
+  if (facts.is_managed) return true;
   if (facts.has_legacy_handle) {
-    if (reaches(gpu, address)) return;
+    if (reaches(gpu, address)) return true;
     throw Error(fmt::format(
         "peer access does not cover that memory, which is not of the primary context of cuda:{}", owner));
   }
   cuda::PoolHandle pool = nullptr;
   if (driver().cuPointerGetAttribute(&pool, PointerAttribute::mempool_handle, address) == cuda::success &&
       pool != nullptr) {
-    return open_pool(gpu, pool);
+    return is_open_to(gpu, pool);
   }
   const std::optional<std::vector<Chunk>> chunks = chunks_under(address, size, owner);
   if (!chunks) throw Revoked("the GPU memory under a region has been freed or replaced; register it again");
   for (const Chunk& chunk : *chunks) open_chunk(gpu, chunk);
+  return true;
 }
 
 }  // namespace
@@ -221,14 +221,16 @@ bool is_peer_access_enabled(int gpu, int peer) {
          reaches(gpu, landmark_on(peer));
 }
 
-void Grants::open_to(int gpu, const layout::Segments& segments, int owner) {
+bool Grants::open_to(int gpu, const layout::Segments& segments, int owner) {
   static_assert(cuda::max_gpus <= 64);
   const std::uint64_t bit = std::uint64_t{1} << gpu;
-  if (gpu == owner || (opened_ & bit) != 0) return;
+  if (gpu == owner || (opened_ & bit) != 0) return true;
   const cuda::OnGpu on_gpu(owner);
-  for (std::size_t i = 0; i < segments.addresses.size(); ++i)
-    open_segment(gpu, segments.addresses[i], segments.sizes[i], owner);
+  for (std::size_t i = 0; i < segments.addresses.size(); ++i) {
+    if (!open_segment(gpu, segments.addresses[i], segments.sizes[i], owner)) return false;
+  }
   opened_ |= bit;
+  return true;
 }
 
 }  // namespace peerlane::memory

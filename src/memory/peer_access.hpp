@@ -33,12 +33,14 @@ bool is_peer_access_enabled(int gpu, int peer);
 /// Throws `Unsupported` if the pair cannot, or it has been disabled.
 void require_peer_access(int gpu, int peer);
 
-/// Peer access covers only `cudaMalloc` memory. cuMem and pool memory is opened to each GPU by itself, and
-/// stays so. This remembers to which GPUs some segments have been opened.
+/// Peer access covers only `cudaMalloc` memory. cuMem memory is opened to each GPU by itself, and stays so.
+/// A pool is the application's to open: that changes all of its memory, and has been reported to make the
+/// driver drop later peer copies. This remembers to which GPUs some segments are open.
 class Grants {
  public:
-  /// Peer access must be enabled. Throws `Error` if `gpu` cannot be given that memory.
-  void open_to(int gpu, const layout::Segments& segments, int owner);
+  /// Peer access must be enabled. False if the memory is of a pool that is not open to `gpu`. Throws `Error`
+  /// if the driver refuses.
+  [[nodiscard]] bool open_to(int gpu, const layout::Segments& segments, int owner);
 
  private:
   std::atomic<std::uint64_t> opened_ = 0;

@@ -107,6 +107,10 @@ bool PatternBuffer::push(const std::shared_ptr<memory::Block>& far, Engine engin
   return copy(on_gpu(*far, engine), on_gpu(*block(), engine));
 }
 
+std::function<bool()> PatternBuffer::watch_copies() const {
+  return [ended = rig_->ended, queued = rig_->queued] { return ended->reached(queued); };
+}
+
 copier::Operand PatternBuffer::on_gpu(const memory::Block& block, Engine engine) const {
   return {.sequence = sequence_for(block.address(), engine),
           .residence = Residence::gpu,

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 
 #include "copier/operand.hpp"
@@ -50,6 +51,9 @@ class PatternBuffer final : public TrialTarget {
   /// Has this buffer's GPU copy from or to another's memory. False if that has not ended in time.
   bool pull(const std::shared_ptr<memory::Block>& far, Engine engine);
   bool push(const std::shared_ptr<memory::Block>& far, Engine engine);
+
+  /// Gives what tells whether the copies so far have ended. It may outlive this, and makes no driver call.
+  std::function<bool()> watch_copies() const;
 
  private:
   struct Rig;

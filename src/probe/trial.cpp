@@ -5,6 +5,7 @@
 #include <map>
 
 #include "cuda/gpu.hpp"
+#include "memory/gpu_block.hpp"
 #include "os/process.hpp"
 #include "peerlane/error.hpp"
 #include "probe/machine.hpp"
@@ -52,9 +53,29 @@ class Records {
     if (was_fault != is_fault(verdict)) note_news();
   }
 
+  /// Drops the verdict once `has_ended`. A link may really be that slow, so each further stall of it is
+  /// believed for one more `pause`.
+  void watch(const Key& key, std::function<bool()> has_ended, os::Duration pause) {
+    const std::lock_guard lock(mutex_);
+    const auto found = records_.find(key);
+    if (found == records_.end()) return;
+    found->second.has_ended = std::move(has_ended);
+    found->second.believed_until = os::Clock::now() + stalls_[key]++ * pause;
+  }
+
+  void forget_ended_stalls() {
+    const std::lock_guard lock(mutex_);
+    const auto is_over = [](const auto& entry) {
+      const Record& record = entry.second;
+      return record.has_ended && record.has_ended() && os::Clock::now() >= record.believed_until;
+    };
+    if (std::erase_if(records_, is_over) > 0) note_news();
+  }
+
   void clear() {
     const std::lock_guard lock(mutex_);
     records_.clear();
+    stalls_.clear();
   }
 
   /// So that of many threads that meet a new pair, one tries it.
@@ -69,10 +90,14 @@ class Records {
   struct Record {
     PeerTrial verdict;
     os::Deadline expiry;
+    /// Only of a stall.
+    std::function<bool()> has_ended{};
+    os::Deadline believed_until{};
   };
 
   std::mutex mutex_;
   std::map<Key, Record> records_;
+  std::map<Key, int> stalls_;
   std::map<std::pair<cuda::Uuid, cuda::Uuid>, std::mutex> turns_;
 };
 
@@ -112,10 +137,18 @@ PeerTrial run(const Trial& trial, const cuda::Uuid& mover) {
       PeerTrial verdict = send_pattern(trial, near, *far, access, Engine::copy_engine);
       if (!is_fault(verdict)) verdict = send_pattern(trial, near, *far, access, Engine::kernel);
       records().keep({mover, trial.owner, access}, verdict, os::never);
+      if (verdict.outcome == Outcome::stalled)
+        records().watch({mover, trial.owner, access}, near.watch_copies(), rest * trial.patience);
       if (is_fault(verdict)) return verdict;
     }
     return {Outcome::passed, "a pattern crossed intact, by the copy engine and by a kernel"};
   } catch (const Error& error) {
+    if (!trial.is_claimed && memory::is_unreachable(error)) {
+      PeerTrial verdict{Outcome::unsupported, fmt::format("the driver gives cuda:{} no peer access to {}: {}",
+                                                          trial.gpu, trial.owner_name, error.what())};
+      for (const PeerMode access : accesses) records().keep({mover, trial.owner, access}, verdict, os::never);
+      return verdict;
+    }
     PeerTrial verdict{Outcome::failed, fmt::format("peer access of cuda:{} to {} could not be tried: {}",
                                                    trial.gpu, trial.owner_name, error.what())};
     for (const PeerMode access : accesses)
@@ -159,6 +192,8 @@ PeerTrial try_anew(const Trial& trial) {
   const auto turn = records().take_turn(mover, trial.owner);
   return run(trial, mover);
 }
+
+void forget_ended_stalls() { records().forget_ended_stalls(); }
 
 void forget_verdicts() { records().clear(); }
 

@@ -21,6 +21,8 @@ struct Trial {
   os::Duration patience{};
   /// Makes the buffer on the owner.
   std::function<std::unique_ptr<TrialTarget>()> make_target;
+  /// Whether the driver or NVML says that there is peer access. If not, being refused is no surprise.
+  bool is_claimed = true;
 
   /// Between two GPUs of this process, whose peer access the caller holds.
   static Trial between(int gpu, int owner, PeerMode mode, os::Duration patience);
@@ -34,6 +36,9 @@ PeerTrial verdict_of(const Trial& trial);
 
 /// Tries now, and replaces the verdict on record.
 PeerTrial try_anew(const Trial& trial);
+
+/// A copy that stalled and has ended since may only have waited for the GPU, so its pair is tried again.
+void forget_ended_stalls();
 
 void forget_verdicts();
 

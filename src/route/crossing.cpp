@@ -198,6 +198,11 @@ class Chooser {
     const Hop out = in.mover ? find_mover(gpu, wish_.dst, false) : in;
     cause = out.cause;
     if (!out.mover) return std::nullopt;
+    if (const Obstacle obstacle = gpus_.against_buffer(gpu); !obstacle.cause.empty()) {
+      fallback_ = fallback_ || obstacle.unexpected;
+      cause = obstacle.cause;
+      return std::nullopt;
+    }
     const std::vector steps{step(wish_.src, gpu, *in.mover), step(gpu, wish_.dst, *out.mover)};
     const std::string method = fmt::format("pipelined through {}: {}, then {}", gpus_.name(gpu),
                                            direct_method(steps[0]), direct_method(steps[1]));
@@ -297,6 +302,15 @@ bool may_be_peers(const GpuMap& gpus, int from, int to, const Routing& routing) 
   return std::ranges::any_of(movers(from, to, false, *routing.peer_mode), [&](int mover) {
     return against_mover(gpus, from, to, mover, routing).empty();
   });
+}
+
+std::string against_fabric_access(bool reads, std::uint64_t nbytes, const Routing& routing) {
+  if (*routing.max_peer_class == LinkClass::self) return "max_peer_class allows no peer access";
+  if (nbytes < *routing.min_peer_size)
+    return fmt::format("the copy is smaller than min_peer_size, {} bytes", *routing.min_peer_size);
+  if (*routing.peer_mode != (reads ? PeerMode::write : PeerMode::read)) return "";
+  return fmt::format("only the near GPU can move the bytes, and peer_mode is {}",
+                     to_string(*routing.peer_mode));
 }
 
 std::optional<Bandwidth> narrower(const std::optional<Bandwidth>& a, const std::optional<Bandwidth>& b) {

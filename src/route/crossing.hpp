@@ -39,6 +39,9 @@ class GpuMap {
   /// and is asked only about a route that is about to be chosen.
   virtual Obstacle against_access(int mover, int owner) = 0;
 
+  /// What keeps a relay from holding bytes. It is asked last.
+  virtual Obstacle against_buffer(int /*relay*/) { return {}; }
+
   /// Says in `reasons` why there is none, if there is none.
   virtual std::optional<Detour> detour(int src, int dst, std::vector<std::string>& reasons) const = 0;
 };
@@ -78,6 +81,10 @@ int size_class(std::uint64_t nbytes, const Routing& routing);
 
 /// Whether the options and the links let one of the two reach the other.
 bool may_be_peers(const GpuMap& gpus, int from, int to, const Routing& routing);
+
+/// What the options have against a near GPU reading, or else writing, memory on another machine of its NVLink
+/// domain. Empty if nothing.
+std::string against_fabric_access(bool reads, std::uint64_t nbytes, const Routing& routing);
 
 /// The slower of two. Unknown if either is.
 std::optional<Bandwidth> narrower(const std::optional<Bandwidth>& a, const std::optional<Bandwidth>& b);

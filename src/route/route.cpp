@@ -58,7 +58,7 @@ Verdict against_fabric(const Facts& facts) {
   if (facts.has_fabric_handle) return against_mapping(facts, Lane::cuda_ipc);
   return {
       {"the peer is on another machine, or in another network namespace, and the far memory has no fabric "
-       "handle; in an NVLink domain, allocate() gives it one"}};
+       "handle; in an NVLink domain, allocate() gives it one if its owner has an IMEX channel"}};
 }
 
 Verdict against_access(const Facts& facts) {

@@ -47,7 +47,7 @@ constexpr std::uint64_t telling_measurement = 1 * mib;
 constexpr double clear_lead = 1.1;
 /// A small GPU copy, from the call until it is seen to have ended.
 constexpr std::chrono::microseconds gpu_copy_latency{10};
-/// The two slices that a pipeline has on a third GPU, and how much of that GPU is kept for such pipelines.
+/// The two slices that a pipeline has on a third GPU, and how much of that GPU such pipelines may take.
 constexpr std::uint64_t third_gpu_buffer = 8 * mib;
 constexpr std::uint64_t third_gpu_total = 64 * mib;
 

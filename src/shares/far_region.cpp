@@ -1,13 +1,16 @@
 #include "shares/far_region.hpp"
 
 #include "cuda/gpu.hpp"
+#include "memory/gpu_block.hpp"
 #include "os/log.hpp"
 #include "peerlane/error.hpp"
 
 namespace peerlane::shares {
 
 FarRegion::FarRegion(wire::Region description, const std::map<std::uint64_t, std::shared_ptr<Import>>& offers)
-    : gpu_(description.gpu), segments_(std::move(description.segments)) {
+    : gpu_(description.gpu),
+      segments_(std::move(description.segments)),
+      domain_(std::move(description.domain)) {
   if (segments_.addresses.size() != segments_.sizes.size()) wire::throw_malformed();
   if (!description.obstacle.empty()) {
     obstacle_ = {os::printable(description.obstacle), description.unexpected};
@@ -59,6 +62,7 @@ FarRegion::Attempt FarRegion::map(std::optional<int> user) {
     attempt.mapping = std::move(mapping);
   } catch (const Error& error) {
     attempt.obstacle = {error.what(), true};
+    attempt.is_unreachable = memory::is_unreachable(error);
   }
   const std::lock_guard lock(mutex_);
   if (forgotten_) return {};

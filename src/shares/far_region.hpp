@@ -22,6 +22,8 @@ class FarRegion {
     /// Null if there is an obstacle, or if the region has been forgotten.
     std::shared_ptr<const Mapping> mapping;
     route::Obstacle obstacle;
+    /// The obstacle is that the driver keeps the GPU from the memory.
+    bool is_unreachable = false;
   };
 
   /// Throws if the offers do not cover the segments.
@@ -38,6 +40,8 @@ class FarRegion {
   std::optional<int> visible_gpu();
   /// Only of GPU memory.
   const wire::Bits128& uuid() const { return gpu_->uuid; }
+  /// Of memory on another machine. Empty if unknown.
+  const std::string& nvlink_domain() const { return domain_; }
 
   /// Maps it the first time. A failure is remembered, since trying again would slow every transfer.
   /// GPU memory is mapped for `user` to touch, which by default is `local_gpu`.
@@ -53,6 +57,7 @@ class FarRegion {
  private:
   std::optional<wire::Region::Gpu> gpu_;
   layout::Segments segments_;
+  std::string domain_;
   std::atomic<int> local_gpu_ = -1;
   std::atomic<int> visible_gpu_ = -1;
 

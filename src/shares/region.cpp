@@ -9,6 +9,7 @@
 #include "cuda/gpu.hpp"
 #include "lanes/transport.hpp"
 #include "peerlane/error.hpp"
+#include "probe/machine.hpp"
 #include "shares/mapping_cache.hpp"
 
 namespace peerlane::shares {
@@ -140,6 +141,8 @@ bool Region::announce(const peers::SharedPeer& peer) {
   if (const int gpu = device().index(); device().is_cuda()) {
     message.gpu = {static_cast<std::uint16_t>(gpu), cuda::uuid_of(gpu)};
   }
+  if (is_offered && terms.distance == route::Distance::network)
+    message.domain = probe::nvlink_domain_of(cuda::uuid_of(device().index()));
   if (offers != nullptr) {
     for (const wire::Offer& offer : offers->distinct) {
       for (const wire::OfferPart& part : offer.parts) peer->send(part);

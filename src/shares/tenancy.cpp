@@ -30,11 +30,13 @@ Tenancy::Claim Tenancy::claim() {
   last_claimed_ = os::Clock::now();
   if (std::exchange(resting_, false)) {
     owner->send(wire::Wake{++wakes_asked_});
+    last_wake_asked_ = last_claimed_;
     review_at(recalled_.empty() ? last_claimed_ + linger : last_claimed_);
   }
   // The control thread would be waiting for itself.
   if (std::this_thread::get_id() != control_thread_)
-    changed_.wait_for(lock, wake_patience, [&] { return wakes_granted_ == wakes_asked_ || ended_; });
+    changed_.wait_until(lock, last_wake_asked_ + wake_patience,
+                        [&] { return wakes_granted_ == wakes_asked_ || ended_; });
   return wakes_granted_ == wakes_asked_ && !ended_ ? held : nullptr;
 }
 

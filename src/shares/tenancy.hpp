@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "peers/peer.hpp"
+#include "shares/fabric_reach.hpp"
 #include "shares/leases.hpp"
 
 namespace peerlane::shares {
@@ -23,8 +24,8 @@ class Tenancy : public std::enable_shared_from_this<Tenancy> {
 
   HeldLease lease(std::uint64_t share);
 
-  /// Takes a round trip if this side was resting. Null if the owner does not answer in a moment, or if the
-  /// tenancy has ended.
+  /// Takes a round trip if this side was resting. Null if the owner has not answered within a moment of
+  /// being asked, or if the tenancy has ended.
   Claim claim();
 
   void on(wire::Awake awake);
@@ -36,6 +37,8 @@ class Tenancy : public std::enable_shared_from_this<Tenancy> {
   void abandon();
   /// True once the owner has been told that nothing is touched, or can be told no more.
   bool is_resting() const;
+
+  FabricReach reach;
 
  private:
   using Turnstiles = std::map<std::uint64_t, std::shared_ptr<sync::Turnstile>>;
@@ -57,6 +60,7 @@ class Tenancy : public std::enable_shared_from_this<Tenancy> {
   /// The answer to an earlier wish to wake says nothing of a later one.
   std::uint64_t wakes_asked_ = 0;
   std::uint64_t wakes_granted_ = 0;
+  os::Deadline last_wake_asked_{};
   os::Deadline last_claimed_{};
   os::Deadline last_recalled_{};
   os::Reactor::Timer timer_{};

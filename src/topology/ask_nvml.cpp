@@ -62,11 +62,23 @@ class Device {
 
   const std::string& id() const { return id_; }
 
-  Gpu read() const {
+  std::string uuid() const { return canonical_uuid(text(nvml_.nvmlDeviceGetUUID)); }
+
+  /// A machine whose switches lead to no other reports a cluster of zeros.
+  std::optional<NvLinkDomain> domain() const {
+    const auto fabric = ask<nvml::FabricInfo>(nvml_.nvmlDeviceGetGpuFabricInfoV);
+    if (!fabric || fabric->state != nvml::FabricInfo::completed || fabric->status != nvml::success ||
+        fabric->cluster == decltype(fabric->cluster){}) {
+      return std::nullopt;
+    }
+    return NvLinkDomain{spell_uuid(fabric->cluster), fabric->clique};
+  }
+
+  Gpu read(Survey survey) const {
     Gpu gpu;
     gpu.id = id_;
     gpu.name = text(nvml_.nvmlDeviceGetName);
-    gpu.uuid = canonical_uuid(text(nvml_.nvmlDeviceGetUUID));
+    gpu.uuid = uuid();
     if (const auto pci = ask<nvml::PciInfo>(nvml_.nvmlDeviceGetPciInfo_v3))
       gpu.bus_id = canonical_bus_id(pci->bus_id.data());
     if (const auto memory = ask<nvml::Memory>(nvml_.nvmlDeviceGetMemoryInfo))
@@ -91,6 +103,9 @@ class Device {
     if (const auto links = field(Field::c2c_link_count), megabytes = field(Field::c2c_link_speed);
         links > 0U && megabytes > 0U) {
       gpu.c2c_gb_per_s = static_cast<double>(*links * *megabytes) / 1000;
+    }
+    if (survey == Survey::full) {
+      for (NvLink& link : gpu.nvlinks) read_errors(link);
     }
     return gpu;
   }
@@ -183,7 +198,6 @@ class Device {
     NvLink link;
     link.index = static_cast<int>(index);
     link.active = active;
-    read_errors(link);
     if (!active) return link;
 
     auto megabytes = field(Field::link_speed, index);
@@ -226,16 +240,6 @@ class Device {
     }
   }
 
-  /// A machine whose switches lead to no other reports a cluster of zeros.
-  std::optional<NvLinkDomain> domain() const {
-    const auto fabric = ask<nvml::FabricInfo>(nvml_.nvmlDeviceGetGpuFabricInfoV);
-    if (!fabric || fabric->state != nvml::FabricInfo::completed || fabric->status != nvml::success ||
-        fabric->cluster == decltype(fabric->cluster){}) {
-      return std::nullopt;
-    }
-    return NvLinkDomain{spell_uuid(fabric->cluster), fabric->clique};
-  }
-
   const nvml::Library& nvml_;
   nvml::DeviceHandle handle_;
   std::string id_;
@@ -243,7 +247,21 @@ class Device {
 
 }  // namespace
 
-Model ask_nvml() {
+std::map<std::string, NvLinkDomain> ask_nvlink_domains() {
+  const nvml::Library library;
+  std::map<std::string, NvLinkDomain> domains;
+  unsigned count = 0;
+  if (library.nvmlDeviceGetCount_v2(&count) != nvml::success) return domains;
+  for (unsigned index = 0; index < count; ++index) {
+    nvml::DeviceHandle handle = nullptr;
+    if (library.nvmlDeviceGetHandleByIndex_v2(index, &handle) != nvml::success) continue;
+    const Device device(library, handle, static_cast<int>(index));
+    if (const auto domain = device.domain()) domains[device.uuid()] = *domain;
+  }
+  return domains;
+}
+
+Model ask_nvml(Survey survey) {
   const nvml::Library library;
   unsigned count = 0;
   if (const nvml::Result result = library.nvmlDeviceGetCount_v2(&count); result != nvml::success) {
@@ -259,7 +277,7 @@ Model ask_nvml() {
       model.note(fmt::format("GPU{} cannot be read: {}", index, library.describe(result)));
       continue;
     }
-    model.gpus.push_back(devices.emplace_back(library, handle, static_cast<int>(index)).read());
+    model.gpus.push_back(devices.emplace_back(library, handle, static_cast<int>(index)).read(survey));
     for (const NvLink& link : model.gpus.back().nvlinks) {
       if (link.far_end == NvLink::End::nvswitch) add_nvswitch(model, link.far_bus_id);
     }

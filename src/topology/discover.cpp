@@ -159,11 +159,11 @@ Reading ask_hwloc(const Model* usable) {
 
 }  // namespace
 
-Model discover() {
+Model discover(Survey survey) {
   Model gpus;
   bool has_list = false;
   try {
-    gpus = ask_nvml();
+    gpus = ask_nvml(survey);
     has_list = true;
   } catch (const Error& error) {
     gpus.note(fmt::format("NVML could not be read, so NVLinks and PCIe links are unknown: {}", error.what()));

@@ -24,9 +24,7 @@ Router::Question question_about(const View& near, const View& far, bool is_get) 
   Router::Question question{.near = near.device().index(), .far = far.device().index(), .is_get = is_get};
   if (far.is_far()) {
     shares::FarRegion& region = far.far_region();
-    question.far_is_on_another_machine = far.share()->peer->terms().distance == route::Distance::network;
-    question.far =
-        question.far_is_on_another_machine ? Router::unseen : region.visible_gpu().value_or(Router::unseen);
+    question.far = region.visible_gpu().value_or(Router::unseen);
     question.far_uuid = region.uuid();
     question.far_is_in_use = question.far != Router::unseen && cuda::has_context(question.far);
   }
@@ -35,15 +33,21 @@ Router::Question question_about(const View& near, const View& far, bool is_get) 
   return question;
 }
 
-/// For memory of this process.
-void open_to_movers(const Crossing& crossing, const Router::Question& question, const View& near,
-                    const View& far, Lane lane) {
-  near.region()->grants.open_to(crossing.mover_at(question.is_get), near.segments(), question.near);
+/// For memory of this process. False if a pool is closed to a mover, which is then noted in the question.
+bool open_to_movers(const Crossing& crossing, Router::Question& question, const View& near, const View& far,
+                    Lane lane) {
+  const auto open = [&](memory::Grants& grants, const View& side, int owner, bool is_destination) {
+    const int mover = crossing.mover_at(is_destination);
+    if (grants.open_to(mover, side.segments(), owner)) return true;
+    question.closed_pools.emplace(mover, owner);
+    return false;
+  };
+  if (!open(near.region()->grants, near, question.near, question.is_get)) return false;
   if (lane == Lane::local) {
     memory::Grants& grants = far.is_far() ? far.far_region().grants : far.region()->grants;
-    grants.open_to(crossing.mover_at(!question.is_get), far.segments(), question.far);
+    if (!open(grants, far, question.far, !question.is_get)) return false;
   }
-  if (crossing.reversed) open_to_movers(*crossing.reversed, question, near, far, lane);
+  return !crossing.reversed || open_to_movers(*crossing.reversed, question, near, far, lane);
 }
 
 }  // namespace
@@ -56,11 +60,12 @@ BetweenGpus::BetweenGpus(Router& router, std::span<const Pair> pairs) : router_(
 }
 
 BetweenGpus::Answer BetweenGpus::route(const View& near, const View& far, bool is_get, Lane lane) {
-  const Question question = question_about(near, far, is_get);
+  Question question = question_about(near, far, is_get);
   Answer answer;
   try {
     answer.crossing = choose(question, far);
-    open_to_movers(*answer.crossing, question, near, far, lane);
+    while (!open_to_movers(*answer.crossing, question, near, far, lane))
+      answer.crossing = choose(question, far);
   } catch (const Error& error) {
     answer.crossing = staged_because(question, error.what(), far);
   }

@@ -1,5 +1,6 @@
 #include "transfer/far_trial.hpp"
 
+#include "memory/gpu_block.hpp"
 #include "peerlane/error.hpp"
 #include "transfer/relay.hpp"
 
@@ -36,6 +37,7 @@ std::unique_ptr<probe::TrialTarget> borrow_trial_target(Link link, const cuda::U
       std::chrono::ceil<std::chrono::milliseconds>(std::min(patience, link.patience() / 2));
   link.send_first(wire::WantBuffer{owner, static_cast<std::uint32_t>(owner_patience.count())});
   const Relay::Attempt borrowed = Relay::accept(link, link.receive_first<wire::RelayBuffer>(), gpu);
+  if (borrowed.is_unreachable) throw memory::Unreachable(borrowed.obstacle);
   if (!borrowed.relay) throw Error(borrowed.obstacle);
   if (borrowed.relay->size() < probe::TrialTarget::size) wire::throw_malformed();
   return std::make_unique<BorrowedTarget>(std::move(link), borrowed.relay->block());

@@ -53,6 +53,20 @@ class Crossings {
     return true;
   }
 
+  /// What the options have against the near GPU touching memory on another machine. Empty if nothing.
+  std::string against_fabric(bool is_get) {
+    if (router_ == nullptr) return "";
+    if (!fabric_bytes_) {
+      fabric_bytes_ = 0;
+      for (const Pair& pair : pairs_) {
+        const View& far = pair.dst->is_far() ? *pair.dst : *pair.src;
+        if (far.is_far() && far.share()->tenancy && far.device().is_cuda())
+          *fabric_bytes_ += far.selection().nbytes();
+      }
+    }
+    return route::against_fabric_access(is_get, *fabric_bytes_, router_->routing());
+  }
+
   void record_in(Itinerary& itinerary) const {
     if (between_) itinerary.peer_access = between_->peer_access();
   }
@@ -61,25 +75,27 @@ class Crossings {
   Router* router_;
   std::span<const Pair> pairs_;
   std::unique_ptr<BetweenGpus> between_;
+  std::optional<std::uint64_t> fabric_bytes_;
 };
 
 /// Whether the two machines are of one NVLink domain is found by mapping. The memory then counts as the near
 /// GPU's.
-void route_by_fabric(Routed& pair) {
+void route_by_fabric(Routed& pair, Crossings& crossings) {
   const shares::FarShare& share = *pair.far->share();
   route::Facts& facts = pair.facts;
   const std::optional<int> gpu =
       facts.near == Residence::gpu ? pair.near->device().index() : cuda::any_gpu_in_use();
   facts.has_fabric_handle = true;
   pair.far_gpu = gpu.value_or(0);
+  facts.mapping = {crossings.against_fabric(facts.direction == route::Direction::get)};
   if (!gpu) facts.mapping = {"this process has no CUDA context, and none is made unasked"};
   if (route::choose(facts).way != route::Way::mapped || share.is_known_revoked()) return;
-  auto [mapping, obstacle] = pair.far->far_region().map(gpu);
-  facts.mapping = std::move(obstacle);
-  if (!mapping) return;
+  shares::FarRegion::Attempt attempt = share.tenancy->reach.map(pair.far->far_region(), pair.far_gpu);
+  facts.mapping = std::move(attempt.obstacle);
+  if (!attempt.mapping) return;
   pair.claim = share.tenancy->claim();
   if (pair.claim) {
-    pair.mapping = std::move(mapping);
+    pair.mapping = std::move(attempt.mapping);
   } else if (!share.is_known_revoked()) {
     facts.mapping = {"its owner did not renew the lease in time; it may be frozen", true};
   }
@@ -96,7 +112,7 @@ void route_to_peer(Routed& pair, Crossings& crossings) {
   facts.can_read_process = terms.can_read_process && share.lease;
   facts.far_run_bytes =
       far_layout.pieces ? pair.far->selection().nbytes() / far_layout.pieces->size() : far_layout.run_bytes();
-  if (share.tenancy) return route_by_fabric(pair);
+  if (share.tenancy) return route_by_fabric(pair, crossings);
   if (!share.lease)
     facts.mapping = {"no lease is free for this share; have its owner revoke shares that are done", true};
   if (terms.distance != route::Distance::network)
@@ -109,9 +125,9 @@ void route_to_peer(Routed& pair, Crossings& crossings) {
   const route::Choice hoped = route::choose(facts);
   if (hoped.way != route::Way::mapped || share.is_known_revoked() || crossings.route(pair, hoped.lane))
     return;
-  auto [mapping, obstacle] = pair.far->far_region().map();
-  pair.mapping = std::move(mapping);
-  facts.mapping = std::move(obstacle);
+  shares::FarRegion::Attempt attempt = pair.far->far_region().map();
+  pair.mapping = std::move(attempt.mapping);
+  facts.mapping = std::move(attempt.obstacle);
 }
 
 /// It matters only where a GPU copies to or from the host directly.
@@ -208,7 +224,9 @@ class Builder {
     drop_repeats(itinerary_.peers);
     crossings_.record_in(itinerary_);
     for (Leg& leg : itinerary_.legs) {
-      if (leg.facts.crossing && leg.choice.way == route::Way::mapped) assign_movers(leg);
+      if (leg.choice.way != route::Way::mapped) continue;
+      if (leg.facts.crossing) assign_movers(leg);
+      if (leg.facts.has_fabric_handle) leg.far.is_peer_memory = true;
     }
     std::ranges::sort(itinerary_.legs, std::greater(), &Leg::bytes);
     if (!claims_.empty()) {

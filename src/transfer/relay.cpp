@@ -38,6 +38,7 @@ Relay::Attempt Relay::accept(Link& link, const wire::RelayBuffer& proposal, std:
                           user.has_value());
   } catch (const Error& error) {
     attempt.obstacle = error.what();
+    attempt.is_unreachable = memory::is_unreachable(error);
     verdict.failure = os::Failure::current();
   }
   link.send(verdict);

@@ -44,6 +44,8 @@ class Relay {
 struct Relay::Attempt {
   std::optional<Relay> relay;
   std::string obstacle;
+  /// There is a buffer, and the driver keeps the GPU from it.
+  bool is_unreachable = false;
 };
 
 }  // namespace peerlane::transfer

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "copier/copier.hpp"
+#include "copier/relay_buffers.hpp"
 #include "memory/peer_access.hpp"
 #include "peerlane/error.hpp"
 #include "probe/machine.hpp"
@@ -18,11 +19,7 @@ class Router::LiveMap final : public route::GpuMap {
  public:
   LiveMap(const Router& router, const Question& question, std::uint64_t relays,
           const peers::SharedPeer& owner)
-      : router_(router),
-        question_(question),
-        relays_(relays),
-        owner_(owner),
-        topology_(question.far_is_on_another_machine ? Topology() : probe::machine()) {}
+      : router_(router), question_(question), relays_(relays), owner_(owner), topology_(probe::machine()) {}
 
   /// False if asking again later may give another answer.
   bool is_settled() const { return is_settled_; }
@@ -33,14 +30,9 @@ class Router::LiveMap final : public route::GpuMap {
   }
 
   peerlane::Link link(int from, int to) const override {
-    peerlane::Link link;
-    if (question_.far_is_on_another_machine) {
-      // Only a peer of this NVLink domain is asked about.
-      if (from == unseen || to == unseen) link.link_class = LinkClass::nvswitch;
-    } else if (const Gpu* a = find(from), *b = find(to); a != nullptr && b != nullptr) {
-      link = topology_.link(a->id, b->id);
-    }
-    return link;
+    const Gpu* a = find(from);
+    const Gpu* b = find(to);
+    return a != nullptr && b != nullptr ? topology_.link(a->id, b->id) : peerlane::Link();
   }
 
   std::optional<std::string> against_relay(int gpu) const override {
@@ -53,6 +45,12 @@ class Router::LiveMap final : public route::GpuMap {
     if (!question_.veto.empty()) return {question_.veto, true};
     if (!is_ours(mover))
       return {fmt::format("this process has no CUDA context on {}, and makes none unasked", name(mover))};
+    if (question_.closed_pools.contains({mover, owner})) {
+      return {
+          fmt::format("the memory on {} is of a cudaMallocAsync pool that is not open to {}; open it with "
+                      "cudaMemPoolSetAccess, or use allocate()",
+                      name(owner), name(mover))};
+    }
     try {
       if (owner != unseen) memory::require_peer_access(mover, owner);
       const probe::Trial trial = trial_of(mover, owner);
@@ -70,6 +68,16 @@ class Router::LiveMap final : public route::GpuMap {
     }
   }
 
+  route::Obstacle against_buffer(int relay) override {
+    try {
+      copier::RelayBuffers::of(relay).reserve();
+      return {};
+    } catch (const Error& error) {
+      is_settled_ = false;
+      return {fmt::format("it has no room for a buffer: {}", error.what()), true};
+    }
+  }
+
   std::optional<route::Detour> detour(int, int, std::vector<std::string>&) const override {
     return std::nullopt;
   }
@@ -81,21 +89,32 @@ class Router::LiveMap final : public route::GpuMap {
     return topology_.find_gpu(gpu == unseen ? "GPU-" + topology::spell_uuid(question_.far_uuid) : name(gpu));
   }
 
+  bool is_claimed(int mover, int owner) const {
+    // The driver has been asked about any GPU that it shows.
+    if (owner != unseen) return true;
+    const peerlane::Link way = link(mover, owner);
+    return way.peer_access == PeerStatus::ok || way.peer_read == PeerStatus::ok ||
+           way.peer_write == PeerStatus::ok;
+  }
+
   probe::Trial trial_of(int mover, int owner) const {
     const PeerMode mode = *router_.routing_.peer_mode;
     const auto patience = std::chrono::ceil<os::Duration>(*router_.routing_.trial_timeout);
     if (is_ours(owner)) return probe::Trial::between(mover, owner, mode, patience);
-    return {mover, question_.far_uuid, name(owner), mode, patience, [this, mover, patience] {
-              return borrow_trial_target(router_.client_->open_link(owner_, Lane::cuda_ipc),
-                                         question_.far_uuid, mover, patience);
-            }};
+    const auto borrow = [this, mover, patience] {
+      return borrow_trial_target(router_.client_->open_link(owner_, Lane::cuda_ipc), question_.far_uuid,
+                                 mover, patience);
+    };
+    return {mover, question_.far_uuid, name(owner), mode, patience, borrow, is_claimed(mover, owner)};
   }
 
   route::Obstacle obstacle_from(const PeerTrial& verdict, int owner) {
     if (verdict.outcome == PeerTrial::Outcome::passed) return {};
+    const std::string cure = owner == unseen ? "; let this process see that GPU too" : "";
+    if (verdict.outcome == PeerTrial::Outcome::unsupported) return {verdict.detail + cure};
     if (verdict.outcome != PeerTrial::Outcome::failed) return {verdict.detail, true};
     is_settled_ = false;
-    return {verdict.detail + (owner == unseen ? "; let this process see that GPU too" : ""), true};
+    return {verdict.detail + cure, true};
   }
 
   const Router& router_;
@@ -119,6 +138,7 @@ std::shared_ptr<const route::Crossing> Router::choose(const Question& question, 
                                                       const peers::SharedPeer& owner) {
   const std::uint64_t allowed = relays();
   const Key key{question, route::size_class(nbytes, routing_), allowed};
+  probe::forget_ended_stalls();
   std::unique_lock lock(mutex_);
   const std::uint64_t news = probe::news();
   if (std::exchange(news_, news) != news) chosen_.clear();

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <mutex>
+#include <set>
 
 #include "cuda/gpu.hpp"
 #include "peers/peer.hpp"
@@ -23,13 +24,14 @@ class Router {
     int far = 0;
     cuda::Uuid far_uuid{};  ///< Only of a peer's GPU.
     bool far_is_in_use = true;
-    bool far_is_on_another_machine = false;
     bool is_get = true;
     /// The GPU that should move the bytes, where the options leave that open.
     int favourite = 0;
     bool wants_either = false;
     /// Rules out peer access, as a fallback, for this cause.
     std::string veto{};
+    /// A GPU, and the one whose side of the copy is in a pool that is not open to it.
+    std::set<std::pair<int, int>> closed_pools{};
 
     int src() const { return is_get ? far : near; }
     int dst() const { return is_get ? near : far; }
@@ -42,6 +44,8 @@ class Router {
   /// Without a client, both GPUs must always be in use.
   Router(Routing routing, Client* client, Purpose purpose = Purpose::copying)
       : routing_(std::move(routing)), client_(client), purpose_(purpose) {}
+
+  const Routing& routing() const { return routing_; }
 
   /// `owner` helps with a trial if the far GPU is not in use here. The first call may block for seconds.
   std::shared_ptr<const route::Crossing> choose(const Question& question, std::uint64_t nbytes,

@@ -166,7 +166,9 @@ struct Region {
   std::string obstacle{};
   /// The obstacle is a failure, rather than in the nature of the memory.
   bool unexpected = false;
-  auto fields() { return std::tie(id, gpu, segments, offers, obstacle, unexpected); }
+  /// The NVLink domain of memory that is offered by fabric handle, if its owner knows that.
+  std::string domain{};
+  auto fields() { return std::tie(id, gpu, segments, offers, obstacle, unexpected, domain); }
 };
 
 struct ForgetRegion {

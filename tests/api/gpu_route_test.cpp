@@ -3,8 +3,10 @@
 
 #include <list>
 
+#include "peerlane/topology.hpp"
 #include "sim/hooks.hpp"
 #include "support/conversation.hpp"
+#include "support/gpu_calls.hpp"
 #include "support/machines.hpp"
 #include "support/streamed_link.hpp"
 
@@ -77,7 +79,7 @@ TEST(GpuCrossing, ADirectCopyKeepsAStreamsOrder) {
   on("pcie", [] {
     expect_stream_order({Path::cuda_ipc, plain, plain, 0, 2}, {}, "by cuda:0 over PXB");
     expect_stream_order({Path::cuda_ipc, plain, gpu_pool, 0, 2}, {}, "direct: served");
-    expect_stream_order({Path::one_context, plain, gpu_pool, 0, 1}, {}, "by cuda:0 over PIX");
+    expect_stream_order({Path::one_context, plain, gpu_pool, 0, 1}, {}, "by cuda:1 over PIX");
     expect_stream_order({Path::two_contexts, gpu_allocated, plain, 0, 1}, {.peer_mode = PeerMode::write},
                         "pushed");
   });
@@ -239,7 +241,11 @@ TEST(GpuCrossing, APairThatStallsIsStagedWithOneWarningOrRefusedIfStrict) {
     }
     EXPECT_EQ(log.count("stalled"), 2) << log.text();
     EXPECT_TRUE(throws<Unsupported>([&] { copied(strict, Direction::get); }, {"strict", "stalled"}));
+
+    // Once the abandoned copies end, the pairs are tried again.
     sim::set_faults("");
+    for (Link* link : {&near_pair, &far_pair})
+      EXPECT_TRUE(eventually([&] { return copied(*link, Direction::get).method.starts_with("direct"); }));
   });
 }
 
@@ -287,22 +293,117 @@ TEST(GpuCrossing, AGpuTooBusyForATrialDoesNotCondemnThePair) {
 TEST(GpuCrossing, WhatTheDriverRefusesCrossesTheHostInstead) {
   on("cube_mesh", [] {
     const CapturedLog log;
-    Link pool({Path::one_context, gpu_pool, plain, 0, 2}, tiny);
     Link cumem({Path::one_context, plain, gpu_allocated, 0, 2}, tiny);
     Link third({Path::one_context, plain, plain, 0, 3}, tiny);
-    Link relayed({Path::one_context, plain, plain, 0, 6}, tiny);
-    for (const auto& [link, call] : {std::pair{&pool, "cuMemPoolSetAccess"},
-                                     {&cumem, "cuMemSetAccess"},
-                                     {&third, "cuCtxEnablePeerAccess:711"}}) {
+    for (const auto& [link, call] :
+         {std::pair{&cumem, "cuMemSetAccess"}, {&third, "cuCtxEnablePeerAccess:711"}}) {
       sim::fail(call);
       const Route route = copied(*link, Direction::get);
       EXPECT_TRUE(route.fallback && route.method.starts_with("staged")) << to_string(route);
     }
-    sim::fail("cuMemAlloc_v2:2");
-    copied(relayed, Direction::get);
-    EXPECT_EQ(log.count("no room"), 1) << log.text();
     sim::fail("");
   });
+}
+
+TEST(GpuCrossing, ARelayWithoutRoomIsRuledOutUntilItHasSome) {
+  on("cube_mesh", [] {
+    const CapturedLog log;
+    const Wiring wiring{Path::one_context, plain, plain, 0, 5};
+    const Routing by_4{.relays = {{4}}};
+    Link link(wiring, tiny, {.routing = by_4});
+    Link strict(wiring, tiny, {.strict = true, .routing = by_4});
+    sim::fail("cuMemAlloc_v2:2");
+    const Route route = copied(link, Direction::get);
+    EXPECT_TRUE(route.fallback && route.method.starts_with("staged")) << to_string(route);
+    EXPECT_EQ(link.near.context.stats().total.fallbacks, 1U);
+    EXPECT_TRUE(throws<Unsupported>([&] { copied(strict, Direction::get); }, {"strict", "no room"}));
+    sim::fail("");
+    const View near = link.near.view(near_blocks);
+    const View far = link.open(far_blocks);
+    EXPECT_TRUE(eventually([&] { return !link.near.context.plan(near, far).route().fallback; }));
+  });
+}
+
+TEST(GpuCrossing, ThreadsTakeTurnsWithTheOneBufferOfARelayThatHasFilledUp) {
+  on("cube_mesh", [] {
+    constexpr std::int64_t half = 4 * mib;
+    Link link({Path::one_context, plain, plain, 0, 5}, {2 * half, 1},
+              {.threads = 4, .routing = {.relays = {{4}}}});
+    const auto plan_at = [&](std::int64_t offset) {
+      const Selection part = tensor_at(offset, {half});
+      return link.near.context.plan(link.near.view(part), link.open(part));
+    };
+    const Bytes expected = link.far.site().arena.fill(1);
+    const Plan first = plan_at(0);
+    const Plan second = plan_at(half);
+    sim::fail("cuMemAlloc_v2:2");
+    sim::take_traffic();
+    for (const Transfer& copy : {first.start(), second.start()}) EXPECT_TRUE(succeeds(copy));
+    EXPECT_EQ(sim::take_traffic().direct(4, 0), 2 * half);
+    EXPECT_TRUE(same_bytes(link.near.arena.read(), expected));
+    sim::fail("");
+  });
+}
+
+TEST(GpuCrossing, APoolIsReachedByAnotherGpuOnlyIfTheApplicationHasOpenedIt) {
+  on("nvswitch", [] {
+    Link one({Path::one_context, gpu_pool, plain, 0, 1}, tiny, {.strict = true});
+    EXPECT_TRUE(says(copied(one, Direction::get), "direct: pulled by cuda:0"));
+    Link both({Path::one_context, gpu_pool, gpu_pool, 0, 1}, tiny, {.strict = true});
+    const Route route = copied(both, Direction::get);
+    EXPECT_TRUE(says(route, "staged:"));
+    EXPECT_TRUE(says(route, "cudaMemPoolSetAccess"));
+
+    void* pool = nullptr;
+    const std::array<int, 3> read_and_write_by_gpu_1{1, 1, 3};
+    gpu::call("cuDeviceGetDefaultMemPool", &pool, 0);
+    gpu::call("cuMemPoolSetAccess", pool, read_and_write_by_gpu_1.data(), std::size_t{1});
+    EXPECT_TRUE(says(copied(both, Direction::get), "direct: pushed by cuda:1"));
+  });
+}
+
+TEST(GpuCrossing, ADefaultStreamBetweenTwoGpusIsThatOfTheCurrentOne) {
+  on("nvswitch", [] {
+    Link link({Path::one_context, plain, plain, 0, 1}, tiny);
+    const View near = link.near.view(near_blocks);
+    const View far = link.open(far_blocks);
+    for (const int current : {0, 1}) {
+      const gpu::Select select(current);
+      const gpu::InContext in_context;
+      const Transfer copy = link.copy(Direction::get, near, far, {.stream = CudaStream{}});
+      EXPECT_TRUE(succeeds(copy));
+      EXPECT_TRUE(says(copy.route(), "by cuda:" + std::to_string(current) + " over"));
+    }
+  });
+}
+
+TEST(GpuCrossing, ContainersOnABoxWithoutPeerAccessFindThatOutOnce) {
+  // Without NVML, each knows as little of the other's GPU as in a container.
+  run_on(
+      {.both = {{"PEERLANE_SIM_MACHINE", "no_peer_access"}, {"PEERLANE_SIM_FAIL", "nvmlDeviceGetCount_v2"}},
+       .near = {{"CUDA_VISIBLE_DEVICES", "0"}},
+       .far = {{"CUDA_VISIBLE_DEVICES", "1"}}},
+      [] {
+        const CapturedLog log;
+        Link link({Path::cuda_ipc, plain, plain}, tiny, {.strict = true});
+        EXPECT_TRUE(says(copied(link, Direction::get), "no peer access to the peer's GPU"));
+        sim::fail("cuMemImportFromShareableHandle");
+        EXPECT_TRUE(says(copied(link, Direction::put), "staged:"));
+        EXPECT_EQ(sim::counters().injected_failures, 0U);
+        EXPECT_EQ(log.count(), 0) << log.text();
+      });
+}
+
+TEST(GpuCrossing, BeingRefusedPeerAccessThatWasClaimedIsAFallback) {
+  run_on({.both = {{"PEERLANE_SIM_MACHINE", "pcie"}},
+          .near = {{"CUDA_VISIBLE_DEVICES", "0"}},
+          .far = {{"CUDA_VISIBLE_DEVICES", "1"}}},
+         [] {
+           const CapturedLog log;
+           Link link({Path::cuda_ipc, plain, plain}, tiny);
+           sim::fail("cuMemSetAccess");
+           EXPECT_TRUE(copied(link, Direction::get).fallback);
+         });
 }
 
 TEST(GpuCrossing, ABoxWithoutPeerAccessNeedsNoOtherLaneAndSuitsAStrictContext) {
@@ -331,7 +432,13 @@ TEST(GpuCrossing, OnlyACopyBetweenTwoGpusLooksAtTheTopology) {
     EXPECT_EQ(sim::take_traffic().direct(1, 0), 4 * kib);
     across.expect_copied(Direction::get, all, all);
     EXPECT_TRUE(across.matches_models());
-    EXPECT_TRUE(nvml_is_loaded());
+    ASSERT_TRUE(nvml_is_loaded());
+
+    const auto error_queries = reinterpret_cast<unsigned (*)()>(
+        dlsym(dlopen("libnvidia-ml.so.1", RTLD_NOW), "peerlane_sim_error_queries"));
+    EXPECT_EQ(error_queries(), 0U);
+    EXPECT_FALSE(Topology::discover().gpus().front().nvlinks.front().errors.empty());
+    EXPECT_GT(error_queries(), 0U);
   });
 }
 

@@ -133,6 +133,14 @@ void check_trips(const std::vector<Trip>& trips) {
   }
 }
 
+/// Of a copy of 1000 bytes, which must succeed.
+Route route_of(Link& link, Direction direction) {
+  const Selection block = tensor_at(64, {1000});
+  const Transfer copy = link.copy(direction, link.near.view(block), link.open(block));
+  EXPECT_TRUE(succeeds(copy));
+  return copy.route();
+}
+
 Machines one(const std::string& machine, const std::string& faults = "") {
   return {.both = {{"PEERLANE_SIM_MACHINE", machine}, {"PEERLANE_SIM_FAULTS", faults}}};
 }
@@ -249,8 +257,17 @@ TEST(GpuMachines, AFrozenOwnerOnAnotherMachineDoesNotHoldUpTheCaller) {
     Link link({Path::cuda_ipc, gpu, gpu_allocated});
     link.fill(1);
     const View far = link.open(block);
+    const View near = link.near.view(block);
+    std::vector<View> near_parts;
+    std::vector<View> far_parts;
+    for (std::int64_t from = 0; from < 1000; from += 100) {
+      near_parts.push_back(near.slice(0, from, from + 100));
+      far_parts.push_back(far.slice(0, from, from + 100));
+    }
     link.far.process().freeze();
-    const Transfer slow = link.copy(Direction::get, link.near.view(block), far);
+    const auto start = std::chrono::steady_clock::now();
+    const Transfer slow = link.near.context.copy(near_parts, far_parts);
+    EXPECT_LT(std::chrono::steady_clock::now() - start, 8s) << "it waited a second for each part";
     link.far.process().thaw();
     ASSERT_TRUE(succeeds(slow));
     EXPECT_EQ(slow.lane(), Lane::tcp);
@@ -266,8 +283,45 @@ TEST(GpuMachines, MachinesOfTwoNvLinkDomainsFindThatOutByTrying) {
   machines.far["PEERLANE_SIM_CLIQUE"] = "2";
   run_on(machines, [] {
     const CapturedLog log;
-    check_shapes({{Path::cuda_ipc, gpu, gpu_allocated}, Lane::tcp, {0, host, elsewhere}, true});
+    check_shapes({{Path::cuda_ipc, gpu, gpu_allocated}, Lane::tcp, {0, host, elsewhere}});
+    EXPECT_EQ(log.count(), 0) << log.text();
+
+    Link link({Path::cuda_ipc, gpu, gpu_allocated}, {4 * kib, 1}, {.strict = true});
+    EXPECT_NE(to_string(route_of(link, Direction::get)).find("IMEX channel"), std::string::npos);
+    sim::fail("cuMemImportFromShareableHandle");
+    EXPECT_EQ(route_of(link, Direction::put).lane, Lane::tcp);
+    EXPECT_EQ(sim::counters().injected_failures, 0U) << "it tried again for a new region";
+  });
+}
+
+TEST(GpuMachines, AFailedImportWithinOneNvLinkDomainIsAFallback) {
+  run_on(nvlink_domain(), [] {
+    const CapturedLog log;
+    Link link({Path::cuda_ipc, gpu, gpu_allocated});
+    sim::set_fabric(false);
+    EXPECT_TRUE(route_of(link, Direction::get).fallback);
     EXPECT_EQ(log.count("IMEX channel"), 1) << log.text();
+  });
+}
+
+TEST(GpuMachines, ACopyByFabricHandleObeysTheOptionsAndLeavesMostSms) {
+  run_on(nvlink_domain(), [] {
+    const Wiring wiring{Path::cuda_ipc, gpu, gpu_allocated};
+    const auto expect_lanes = [&](const Routing& routing, Lane get, Lane put) {
+      Link link(wiring, {4 * kib, 1}, {.strict = true, .routing = routing});
+      EXPECT_EQ(route_of(link, Direction::get).lane, get);
+      EXPECT_EQ(route_of(link, Direction::put).lane, put);
+    };
+    expect_lanes({.max_peer_class = LinkClass::self}, Lane::tcp, Lane::tcp);
+    expect_lanes({.min_peer_size = 1001}, Lane::tcp, Lane::tcp);
+    expect_lanes({.min_peer_size = 1000}, Lane::cuda_ipc, Lane::cuda_ipc);
+    expect_lanes({.peer_mode = PeerMode::read}, Lane::cuda_ipc, Lane::tcp);
+    expect_lanes({.peer_mode = PeerMode::write}, Lane::tcp, Lane::cuda_ipc);
+
+    Link link(wiring, {8 * mib, 1});
+    const Selection strided = tensor_at(0, {2 * kib, 4 * kib}).slice(1, 0, 2 * kib);
+    EXPECT_TRUE(succeeds(link.copy(Direction::get, link.near.view(strided), link.open(strided))));
+    EXPECT_LE(sim::counters().last_grid_blocks, 32U);
   });
 }
 

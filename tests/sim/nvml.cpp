@@ -30,6 +30,7 @@ constexpr unsigned long long counted_errors = 1234;
 struct State {
   std::mutex lock;
   unsigned users = 0;
+  unsigned error_queries = 0;
   Chassis chassis;
   Faults faults;
 };
@@ -344,6 +345,7 @@ Result nvmlDeviceGetNvLinkErrorCounter(DeviceHandle device, unsigned link, Error
                                        unsigned long long* count) {
   return answer(__func__, device, count, [&](int gpu) {
     const Port port(gpu, link);
+    ++state().error_queries;
     require(!has_new_counters(), not_supported);
     return counter == ErrorCounter::flit_crc ? port.errors() : 0;
   });
@@ -368,6 +370,12 @@ Result nvmlDeviceGetGpuFabricInfoV(DeviceHandle device, FabricInfo* info) {
     if (switched) info->state = FabricInfo::completed;
     if (chassis().clique != 0) info->cluster = {0x51, 'd', 'o', 'm', 'a', 'i', 'n'};
   });
+}
+
+/// How often `nvmlDeviceGetNvLinkErrorCounter` has been asked.
+unsigned peerlane_sim_error_queries() {
+  const std::scoped_lock locked(state().lock);
+  return state().error_queries;
 }
 
 }  // extern "C"
