@@ -21,11 +21,37 @@ void copy_cached(std::byte* dst, const std::byte* src, std::size_t bytes) {
   std::memcpy(dst, src, bytes);
 }
 
+/// Runs of a few cache lines are over before the hardware has seen a pattern, so those some way ahead are
+/// fetched.
+template <class Copy>
+void for_each_short_stretch(layout::Cursor to, layout::Cursor from, std::uint64_t bytes, Copy&& copy) {
+  constexpr std::size_t line = 64;
+  // The first level has room for too few misses at once.
+  constexpr int into_second_level = 2;
+  std::array<layout::Stretch, 16> ahead;
+  std::size_t fetched = 0;
+  std::size_t copied = 0;
+  while (bytes > 0 || copied < fetched) {
+    if (bytes > 0) {
+      const layout::Stretch& next = ahead[fetched++ % ahead.size()] = layout::next_stretch(to, from, bytes);
+      bytes -= next.bytes;
+      const layout::Address end = next.src + std::min(next.bytes, route::thresholds::prefetched_run);
+      for (layout::Address at = next.src / line * line; at < end; at += line)
+        __builtin_prefetch(pointer(at), 0, into_second_level);
+      if (fetched < ahead.size()) continue;
+    }
+    const layout::Stretch& current = ahead[copied++ % ahead.size()];
+    copy(pointer(current.dst), pointer(current.src), current.bytes);
+  }
+}
+
 template <class Copy>
 void for_each_stretch(const layout::Sequence& dst, const layout::Sequence& src, Move move, Copy&& copy) {
   if (move.bytes == 0) return;
   layout::Cursor to(dst, move.dst_from);
   layout::Cursor from(src, move.src_from);
+  if (src.mean_run() >= 64 && src.mean_run() <= route::thresholds::prefetched_run)
+    return for_each_short_stretch(to, from, move.bytes, copy);
   layout::Stretch current = layout::next_stretch(to, from, move.bytes);
   for (std::uint64_t left = move.bytes - current.bytes; left > 0; left -= current.bytes) {
     // The hardware cannot guess where a scattered run begins.

@@ -17,6 +17,8 @@ constexpr std::uint64_t cpu_chunk = 4 * mib;
 /// A smaller host copy may still be in the cache when it is read, so it never bypasses it.
 constexpr std::uint64_t streaming_copy = 16 * mib;
 constexpr std::uint64_t streaming_run = 256;
+/// Source runs up to this size are prefetched whole.
+constexpr std::uint64_t prefetched_run = 1 * kib;
 
 /// Across a link, runs this long go to the copy engine, which needs no SM.
 constexpr std::uint64_t copy_engine_run = 4 * mib;
