@@ -55,7 +55,28 @@ std::optional<Integers> read_array(nb::handle value) {
   return entries;
 }
 
+std::int64_t exact_int_value(PyObject* integer) {
+#if PY_VERSION_HEX >= 0x030C0000
+  const auto* number = reinterpret_cast<PyLongObject*>(integer);
+  if (PyUnstable_Long_IsCompact(number) != 0) return PyUnstable_Long_CompactValue(number);
+#endif
+  return int_value(integer);
+}
+
+/// A list of plain integers, whose reading runs no code that could change it.
+std::optional<Integers> read_plain_list(nb::handle value) {
+  if (!PyList_CheckExact(value.ptr())) return std::nullopt;
+  Integers entries(PyList_GET_SIZE(value.ptr()));
+  PyObject* const* items = PySequence_Fast_ITEMS(value.ptr());
+  for (std::size_t i = 0; i < entries.size(); ++i) {
+    if (!PyLong_CheckExact(items[i])) return std::nullopt;
+    entries[i] = exact_int_value(items[i]);
+  }
+  return entries;
+}
+
 std::variant<std::int64_t, Integers> to_integer_or_list(nb::handle value) {
+  if (auto entries = read_plain_list(value)) return std::move(*entries);
   // The arrays that engines use are read in place, with no Python integer for each entry.
   if (PyObject_CheckBuffer(value.ptr()) != 0) {
     if (auto entries = read_array<std::int64_t>(value)) return std::move(*entries);

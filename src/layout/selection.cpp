@@ -6,6 +6,7 @@
 #include <functional>
 #include <numeric>
 #include <stdexcept>
+#include <utility>
 
 #include <iterator>
 #include "layout/rearrange.hpp"
@@ -51,11 +52,11 @@ Selection resized(const Selection& from, std::size_t axis, std::int64_t extent, 
 }
 
 std::optional<std::int64_t> find_repeated(Arguments indices, std::int64_t extent) {
-  if (extent / 512 <= std::ssize(indices)) {
-    std::vector<bool> seen(extent);
+  if (extent / 256 <= std::ssize(indices)) {
+    // Bytes, since neighbouring bits would wait for each other's stores.
+    std::vector<std::uint8_t> seen(extent);
     for (const std::int64_t index : indices) {
-      if (seen[index]) return index;
-      seen[index] = true;
+      if (std::exchange(seen[index], 1) != 0) return index;
     }
     return std::nullopt;
   }
