@@ -136,8 +136,9 @@ void GpuStation::ReturnTally::operator()(GpuStation* station) const {
   station->free_tallies_.push_back(index);
 }
 
-std::shared_ptr<memory::Block> GpuStation::lend_scratch(std::uint64_t bytes, std::uint64_t kept) {
+std::shared_ptr<memory::Block> GpuStation::lend_scratch(std::uint64_t bytes) {
   constexpr std::uint64_t smallest = 256 << 10;
+  constexpr std::uint64_t kept_of_each_size = 16 << 20;
   const std::uint64_t size = std::bit_ceil(std::max(bytes, smallest));
   auto& spares = spare_scratch_[std::countr_zero(size)];
   std::shared_ptr<memory::Block> block;
@@ -146,9 +147,9 @@ std::shared_ptr<memory::Block> GpuStation::lend_scratch(std::uint64_t bytes, std
     spares.pop_back();
   }
   if (!block) block = memory::allocate_scratch(size, gpu_);
-  return {block.get(), [this, &spares, block, size, kept](memory::Block*) {
+  return {block.get(), [this, &spares, block, size](memory::Block*) {
             const std::lock_guard lock(mutex_);
-            if (spares.size() * size < kept) spares.push_back(block);
+            if (spares.size() * size < kept_of_each_size) spares.push_back(block);
           }};
 }
 

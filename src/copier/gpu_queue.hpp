@@ -105,10 +105,9 @@ class GpuStation {
   /// driver call, and is for one thread.
   os::Duration stalled_for();
 
-  /// Room for a program that is too large for a launch, or for bytes in transit. It comes back here when
-  /// dropped, because freeing would wait for the whole GPU. Up to `kept` bytes of that size wait for the next
-  /// use.
-  std::shared_ptr<memory::Block> lend_scratch(std::uint64_t bytes, std::uint64_t kept = 16 << 20);
+  /// Room for a program that is too large for a launch. It comes back here when dropped, because freeing
+  /// would wait for the whole GPU.
+  std::shared_ptr<memory::Block> lend_scratch(std::uint64_t bytes);
 
  private:
   /// Half of a GPU's hardware queues. Once all are busy, a stream is put behind another, which may be

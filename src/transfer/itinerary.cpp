@@ -297,6 +297,7 @@ Route Itinerary::route() const {
   if (legs.empty()) return {Lane::local, "nothing to copy", false, {}};
   Route main = explain(legs.front());
   for (const Leg& leg : std::span(legs).subspan(1)) {
+    if (leg.bytes() == 0) continue;
     const Route other = explain(leg);
     main.fallback = main.fallback || other.fallback;
     main.method +=

@@ -3,6 +3,7 @@
 
 #include <list>
 
+#include "peerlane/peer_access.hpp"
 #include "peerlane/topology.hpp"
 #include "sim/hooks.hpp"
 #include "support/conversation.hpp"
@@ -108,6 +109,21 @@ TEST(GpuCrossing, AMessageOnAStreamMayBeTheFirstToMeetAPair) {
       Conversation both(wiring, mib, {.strict = true, .routing = routing});
       EXPECT_TRUE(both.delivers(both.far, both.near, slot(0, large), slot(1), {.on_stream = true}));
       EXPECT_TRUE(both.delivers(both.near, both.far, slot(2, small), slot(3), {.on_stream = true}));
+    }
+  });
+}
+
+TEST(GpuCrossing, MessagesBetweenStreamsOutliveTheDisablingOfPeerAccess) {
+  on("nvswitch", [] {
+    for (const Path path : {Path::cuda_ipc, Path::two_contexts}) {
+      Conversation both({path, plain, plain, 0, 1});
+      for (std::int64_t round = 0; round < 6; ++round) {
+        if (round == 4 && path == Path::two_contexts) disable_peer_access(0, 1);
+        const Posted sent = both.far.send(slot(round, large), {.on_stream = true});
+        ASSERT_TRUE(succeeds(both.near.recv(slot(round), {.on_stream = true})) && succeeds(sent));
+        both.near.expect(slot(round), both.far.bytes(slot(round, large)));
+        ASSERT_TRUE(both.matches_models()) << round;
+      }
     }
   });
 }

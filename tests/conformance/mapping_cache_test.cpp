@@ -34,8 +34,9 @@ class Borrower {
   /// Reads a one-shot share and ends it, as receiving a message does.
   Mapped borrow(const std::string& token, const Bytes& expected) {
     const View far = link.near.context.open(token, patience);
-    const auto [mapping, obstacle] = detail::Access::of(far).view.far_region().map();
-    if (!mapping) throw std::runtime_error("it was not mapped: " + obstacle.cause);
+    const auto attempt = detail::Access::of(far).view.far_region().map();
+    const auto& mapping = attempt.mapping;
+    if (!mapping) throw std::runtime_error("it was not mapped: " + attempt.obstacle.cause);
     EXPECT_TRUE(same_bytes(contents(far), expected));
     link.far.revoke(token);
     hear_all();
