@@ -29,10 +29,12 @@ void check_fit(Receive& receive, const Arrival& arrival, std::uint64_t bytes) {
 }
 
 /// What a direct get from an outbox shows of the whole of it.
-std::optional<MappedOutbox> mapped_outbox(const transfer::Prepared& get, const wire::Parcel& parcel, const shares::View& whole) {
+std::optional<MappedOutbox> mapped_outbox(const transfer::Prepared& get, const wire::Parcel& parcel,
+                                          const shares::View& whole) {
   if (!parcel.offset || get.itinerary->legs.size() != 1) return std::nullopt;
   const transfer::Leg& leg = get.itinerary->legs.front();
-  if (leg.bytes() == 0 || !leg.near.on_gpu() || leg.near.is_peer_memory || leg.choice.fallback) return std::nullopt;
+  if (leg.bytes() == 0 || !leg.near.on_gpu() || leg.near.is_peer_memory || leg.choice.fallback)
+    return std::nullopt;
   return MappedOutbox{get.itinerary, leg.near.gpu, leg.far.sequence.parts().front().origin - *parcel.offset,
                       static_cast<std::uint64_t>(whole.selection().nbytes())};
 }

@@ -24,7 +24,8 @@ using PeerAccess = std::vector<std::shared_ptr<const void>>;
 
 /// What a shuttle must hold to read that many bytes of an outbox, if it may.
 std::optional<PeerAccess> access_to(const MappedOutbox& outbox, std::uint64_t bytes) {
-  constexpr std::uint64_t most_across_link = route::thresholds::peer_link_blocks * copier::kernel::shuttle_block_bytes;
+  constexpr std::uint64_t most_across_link =
+      route::thresholds::peer_link_blocks * copier::kernel::shuttle_block_bytes;
   if (outbox.itinerary->legs.front().far.is_peer_memory && bytes > most_across_link) return std::nullopt;
   PeerAccess held;
   for (const auto& access : outbox.itinerary->peer_access) {
@@ -78,7 +79,7 @@ class Collection {
         ring_(std::move(ring)),
         itinerary_(outbox.itinerary),
         hold_(itinerary_->legs.front()),
- peer_access_(std::move(peer_access)),
+        peer_access_(std::move(peer_access)),
         shuttle_(std::move(shuttle)),
         fault_(gpu),
         baton_(ring_->baton(*parcel.flag)),
@@ -187,8 +188,8 @@ bool receive_by_shuttle(const Services& services, const SharedReceive& receive,
   if (!shuttle) return false;
 
   receive->status()->describe({outbox.itinerary, parcel.bytes, outbox.itinerary->lane()});
-  auto collection =
-      std::make_shared<Collection>(receive, ring, parcel, outbox, std::move(*access), std::move(*shuttle), stream.gpu);
+  auto collection = std::make_shared<Collection>(receive, ring, parcel, outbox, std::move(*access),
+                                                 std::move(*shuttle), stream.gpu);
   collection->queue_on(stream, services.streams.patience());
   watch(services, std::move(collection));
   return true;
