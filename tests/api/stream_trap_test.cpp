@@ -212,7 +212,8 @@ TEST_P(ManyWaitingStreams, ThatWaitForAPeersReadFinishOrTimeOut) {
   }
   std::this_thread::sleep_for(moment);
   start_reading(link, near, read);
-  for (const Transfer& wait : waits) EXPECT_TRUE(finishes_or_times_out(wait));
+  // The reader has the same patience, and may be the first to give up.
+  for (const Transfer& wait : waits) EXPECT_TRUE(finishes_or_times_out(wait) || fails_with<PeerLost>(wait));
   for (const gpu::Stream& stream : streams) EXPECT_TRUE(stream.finishes());
   EXPECT_TRUE(reading_ends(link));
 }
