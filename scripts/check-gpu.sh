@@ -49,14 +49,15 @@ programs() {
 }
 
 # These cases stay in one process. None has a stream or a kernel wait for another, since the tools may run
-# kernels one at a time.
+# kernels one at a time. Failed calls are no findings, since the library learns what works by trying.
 sanitizer() {
   local tool cases='Gpu/Conformance.*one_context_gpu_with_gpu:Gpu/LargeCopy.*one_context*gpu'
   cases+=':Gpu/ViewProperty.*one_context*'
   cases+=':Gpu/DirectListCopy.Entries*one_context*:Gpu/DirectListCopy.OtherAxes*one_context*'
   cases+=':Gpu/MessageShuttle.CarriesAnySize*two_contexts*'
   for tool in memcheck racecheck synccheck; do
-    step "$tool" compute-sanitizer --tool "$tool" --error-exitcode 1 "$tests" --gtest_brief=1 --gtest_filter="$cases"
+    step "$tool" compute-sanitizer --tool "$tool" --error-exitcode 1 --report-api-errors no \
+      "$tests" --gtest_brief=1 --gtest_filter="$cases"
   done
 }
 

@@ -63,7 +63,7 @@ constexpr std::uint64_t direct_batch = 1 * mib;
 /// For shorter far runs, a ring beats `process_vm_readv`, which pins pages run by run.
 constexpr std::uint64_t process_read_run = 16 * kib;
 
-/// How long a caller polls for a GPU copy before it sleeps.
-constexpr std::chrono::milliseconds busy_wait{2};
+/// How long a caller polls for a GPU copy before it sleeps. Being woken takes about 0.2 ms, or 2% of this.
+constexpr std::chrono::milliseconds busy_wait{10};
 
 }  // namespace peerlane::route::thresholds
