@@ -4,6 +4,7 @@
 // `CLI::RuntimeError` sets the exit status, and prints nothing.
 
 #include <CLI/CLI.hpp>
+#include <cmath>
 #include <cstdint>
 #include <string>
 
@@ -25,10 +26,37 @@ CLI::Option* add_parsed(CLI::App& command, const char* name, Target& target, Par
       name, [&target, parse](const std::string& text) { target = parse(text); }, help);
 }
 
-/// Makes an option take a size such as "64KiB".
+/// Turns a size into its number of bytes. CLI11 by itself takes no fractions.
+inline std::string in_bytes(std::string size) {
+  const CLI::AsSizeValue convert(/*kb_is_1000=*/true);
+  const std::size_t unit = std::min(size.find_first_not_of("0123456789."), size.size());
+  double factor = 1;
+  const bool has_fraction = size.find('.') < unit && CLI::detail::lexical_cast(size.substr(0, unit), factor);
+  if (has_fraction) size = std::string("1").append(size, unit);
+  if (const std::string error = convert(size); !error.empty()) throw CLI::ValidationError(error);
+  if (!has_fraction) return size;
+  if (size == "1") throw CLI::ValidationError("a fraction needs a unit, as in 1.5GiB");
+  const double bytes = std::round(factor * std::stod(size));
+  if (bytes >= 0x1p64) throw CLI::ValidationError("that size is too large");
+  return std::to_string(static_cast<std::uint64_t>(bytes));
+}
+
+/// Makes an option take a size such as "64KiB" or "1.5GB".
 inline CLI::Option* as_size(CLI::Option* option, std::uint64_t largest, std::uint64_t smallest = 1) {
-  option->transform(CLI::AsSizeValue(/*kb_is_1000=*/true).description(""));
+  option->transform(in_bytes);
   return option->check(CLI::Range(smallest, largest).description(""))->type_name("BYTES");
+}
+
+/// Makes an option take a file to write. Given none, it would take the next option for the file's name.
+inline CLI::Option* as_output_file(CLI::Option* option) {
+  const auto objection = [](const std::string& name) {
+    if (name.size() < 2 || !name.starts_with('-')) return std::string();
+    return std::string("it needs a file, and ")
+        .append(name)
+        .append(" is an option; for that name, write ./")
+        .append(name);
+  };
+  return option->check(objection)->type_name("FILE");
 }
 
 }  // namespace peerlane::cli

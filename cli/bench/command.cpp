@@ -95,9 +95,8 @@ void add_bench_command(CLI::App& app) {
   CLI::Option* matrix = command.add_flag("--matrix")
                             ->description("Measure the bandwidth and latency of every pair of GPUs instead")
                             ->excludes(listen);
-  command.add_option("--save", "Write the topology, with what --matrix measured")
-      ->needs(matrix)
-      ->type_name("FILE");
+  as_output_file(command.add_option("--save", "Write the topology, with what --matrix measured"))
+      ->needs(matrix);
   command.add_flag("--quiet", settings->quiet, "Show no progress");
 
   command.callback([&command, settings, measuring, listen, matrix] {

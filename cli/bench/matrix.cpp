@@ -85,7 +85,9 @@ void print_pairs(const Matrix& matrix, const std::string& title,
 
 void print_tables(const Topology& topology, const Matrix& matrix) {
   const std::string size = format_bytes(matrix.results[0][0].one_way.nbytes);
-  fmt::print("peerlane {}, in one process, from row to column: {}\n", version(), describe_gpus(topology));
+  std::vector<Gpu> visible = topology.gpus();
+  std::erase_if(visible, [](const Gpu& gpu) { return !gpu.cuda_index; });
+  fmt::print("peerlane {}, in one process, from row to column: {}\n", version(), describe_gpus(visible));
   print_pairs(matrix, "Route", [](const PairResult& pair) { return pair.one_way.route; });
   print_pairs(matrix, fmt::format("GB/s one way, in copies of {}", size),
               [](const PairResult& pair) { return format_number(pair.one_way.gb_per_s); });

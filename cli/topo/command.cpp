@@ -101,7 +101,8 @@ void add_routing_options(CLI::App& command, Routing& routing) {
           0);
   add_parsed(command, "--peer-mode", routing.peer_mode, parse_peer_mode, "Force pulling or pushing")
       ->type_name("auto|read|write");
-  add_parsed(command, "--relays", routing.relays, parse_relays, "The GPUs that may relay. Default: all")
+  add_parsed(command, "--relays", routing.relays, parse_relays,
+             "The GPUs that may relay, each the N of cuda:N. Default: all that are visible")
       ->type_name("N,...|none");
 }
 
@@ -112,8 +113,7 @@ void add_topo_command(CLI::App& app) {
   const auto settings = std::make_shared<TopoSettings>();
   add_from_option(command, settings->from);
   command.add_flag("--json", settings->json, "Print JSON instead of tables");
-  command.add_option("--svg", settings->svg, "Also draw the machine; - is standard output")
-      ->type_name("FILE");
+  as_output_file(command.add_option("--svg", settings->svg, "Also draw the machine; - is standard output"));
   command.callback([settings] { run_topo(*settings); });
 }
 

@@ -194,7 +194,7 @@ void print_matrix(const Topology& topology) {
   const auto if_any = [](const auto& list, const char* noun) {
     return list.empty() ? "" : counted(list.size(), noun);
   };
-  fmt::print("{}\n", styled(joined({describe_gpus(topology), if_any(topology.nics(), "NIC"),
+  fmt::print("{}\n", styled(joined({describe_gpus(topology.gpus()), if_any(topology.nics(), "NIC"),
                                     if_any(topology.unidentified(), "unidentified device"),
                                     if_any(topology.numa_nodes(), "NUMA node")},
                                    ", "),

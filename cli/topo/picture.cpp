@@ -86,7 +86,7 @@ std::string draw_picture(const Topology& topology) {
   draw_nvlinks(topology, drawing);
 
   const PairCounts pairs = count_pairs(topology);
-  const std::string title = describe_gpus(topology);
+  const std::string title = describe_gpus(topology.gpus());
   const std::string subtitle = subtitle_of(topology, pairs);
   const double top = margin + (subtitle.empty() ? 52 : 80);
   const double legend_y = top + drawing.extent.y + 36;

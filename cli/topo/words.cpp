@@ -22,11 +22,11 @@ std::string joined(const std::vector<std::string>& parts, std::string_view separ
   return text;
 }
 
-std::string describe_gpus(const Topology& topology) {
+std::string describe_gpus(const std::vector<Gpu>& gpus) {
   std::map<std::string, std::size_t> counts;
-  for (const Gpu& gpu : topology.gpus()) ++counts[os::printable(gpu.name)];
+  for (const Gpu& gpu : gpus) ++counts[os::printable(gpu.name)];
   if (counts.empty()) return "No GPU";
-  if (counts.contains("") || counts.size() > 2) return counted(topology.gpus().size(), "GPU");
+  if (counts.contains("") || counts.size() > 2) return counted(gpus.size(), "GPU");
   std::vector<std::string> models;
   models.reserve(counts.size());
   for (const auto& [name, count] : counts) models.push_back(fmt::format("{} × {}", count, name));

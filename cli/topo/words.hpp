@@ -19,7 +19,7 @@ std::string counted(std::size_t count, std::string_view noun);
 std::string joined(const std::vector<std::string>& parts, std::string_view separator);
 
 /// Such as "8 × NVIDIA H100", or "4 GPUs" if their names are unknown.
-std::string describe_gpus(const Topology& topology);
+std::string describe_gpus(const std::vector<Gpu>& gpus);
 
 /// What the link can do, such as "Gen4 x16", or "Gen4 x8 of x16" if it is narrowed.
 std::string describe(const PcieLink& link);
