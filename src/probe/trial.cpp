@@ -9,6 +9,8 @@
 #include "os/process.hpp"
 #include "peerlane/error.hpp"
 #include "probe/machine.hpp"
+#include "topology/discover.hpp"
+#include "topology/spelling.hpp"
 
 namespace peerlane::probe {
 namespace {
@@ -50,6 +52,7 @@ class Records {
     if (!is_new && expiry != os::never && entry->second.expiry == os::never) return;
     const bool was_fault = is_fault(entry->second.verdict);
     entry->second = {verdict, expiry};
+    if (was_fault || is_fault(verdict)) publish_faults();
     if (was_fault != is_fault(verdict)) note_news();
   }
 
@@ -69,13 +72,16 @@ class Records {
       const Record& record = entry.second;
       return record.has_ended && record.has_ended() && os::Clock::now() >= record.believed_until;
     };
-    if (std::erase_if(records_, is_over) > 0) note_news();
+    if (std::erase_if(records_, is_over) == 0) return;
+    publish_faults();
+    note_news();
   }
 
   void clear() {
     const std::lock_guard lock(mutex_);
     records_.clear();
     stalls_.clear();
+    publish_faults();
   }
 
   /// So that of many threads that meet a new pair, one tries it.
@@ -94,6 +100,20 @@ class Records {
     std::function<bool()> has_ended{};
     os::Deadline believed_until{};
   };
+
+  /// So that a discovered topology routes as copies do.
+  void publish_faults() const {
+    const auto spelled = [](const cuda::Uuid& gpu) {
+      return fmt::format("GPU-{}", topology::spell_uuid(gpu));
+    };
+    std::vector<topology::PeerFault> faults;
+    for (const auto& [key, record] : records_) {
+      const auto& [mover, owner, access] = key;
+      if (is_fault(record.verdict))
+        faults.push_back({spelled(mover), spelled(owner), access == PeerMode::read, record.verdict.detail});
+    }
+    topology::keep_faults_for_process(std::move(faults));
+  }
 
   std::mutex mutex_;
   std::map<Key, Record> records_;

@@ -10,6 +10,7 @@
 #include "peerlane/topology.hpp"
 #include "route/crossing.hpp"
 #include "route/thresholds.hpp"
+#include "topology/discover.hpp"
 
 namespace peerlane {
 namespace {
@@ -19,7 +20,10 @@ using route::Obstacle;
 /// Numbers the GPUs by their places in the topology's list.
 class TopologyMap final : public route::GpuMap {
  public:
-  TopologyMap(const Topology& topology, const Routing& routing) : topology_(topology) {
+  TopologyMap(const Topology& topology, const Routing& routing)
+      : topology_(topology),
+        model_(topology::Access::model_of(topology)),
+        mode_(routing.peer_mode.value_or(PeerMode::automatic)) {
     if (!routing.relays) return;
     relays_.emplace();
     for (const int gpu : *routing.relays) relays_->insert(number_of(fmt::format("cuda:{}", gpu)));
@@ -38,6 +42,8 @@ class TopologyMap final : public route::GpuMap {
 
   std::optional<std::string> against_relay(int gpu) const override {
     if (relays_ && !relays_->contains(gpu)) return "not among the relays allowed";
+    if (model_.discovered && !model_.gpus[gpu].cuda_index)
+      return "not visible to the process, as under CUDA_VISIBLE_DEVICES";
     return std::nullopt;
   }
 
@@ -46,6 +52,12 @@ class TopologyMap final : public route::GpuMap {
       if (gpu->mig == true)
         return {fmt::format("{} is split into MIG instances, which have no peers", gpu->id)};
       if (gpu->unified_addressing == false) return {fmt::format("{} has no unified addressing", gpu->id)};
+    }
+    // A pair that has failed a trial one way is not trusted the other.
+    for (const topology::PairFacts& facts :
+         {model_.facts(name(mover), name(owner)), model_.facts(name(owner), name(mover))}) {
+      if (mode_ != PeerMode::write && !facts.read_fault.empty()) return {facts.read_fault, true};
+      if (mode_ != PeerMode::read && !facts.write_fault.empty()) return {facts.write_fault, true};
     }
     return {};
   }
@@ -71,6 +83,8 @@ class TopologyMap final : public route::GpuMap {
   }
 
   const Topology& topology_;
+  const topology::Model& model_;
+  PeerMode mode_;
   std::optional<std::set<int>> relays_;
 };
 

@@ -22,6 +22,7 @@ namespace {
 struct Kept {
   std::mutex mutex;
   std::vector<Measurement> measurements;
+  std::vector<PeerFault> faults;
 };
 
 Kept& kept() { return os::per_process<Kept>(); }
@@ -157,6 +158,15 @@ Reading ask_hwloc(const Model* usable) {
   return reading;
 }
 
+void add_fault(Model& model, const PeerFault& fault) {
+  const Gpu* mover = model.find_gpu(fault.mover);
+  const Gpu* owner = model.find_gpu(fault.owner);
+  if (mover == nullptr || owner == nullptr || mover == owner) return;
+  PairFacts& facts = model.pairs[{mover->id, owner->id}];
+  (fault.reads ? facts.read_fault : facts.write_fault) = fault.detail;
+  model.note(fmt::format("peer access of {} to {} is not used: {}", mover->id, owner->id, fault.detail));
+}
+
 }  // namespace
 
 Model discover(Survey survey) {
@@ -191,7 +201,13 @@ Model discover(Survey survey) {
     if (model.find_gpu(measurement.src) != nullptr && model.find_gpu(measurement.dst) != nullptr)
       model.record(measurement);
   }
+  for (const PeerFault& fault : kept().faults) add_fault(model, fault);
   return model;
+}
+
+void keep_faults_for_process(std::vector<PeerFault> faults) {
+  const std::lock_guard lock(kept().mutex);
+  kept().faults = std::move(faults);
 }
 
 void keep_for_process(Measurement measurement) {

@@ -106,6 +106,8 @@ void members(auto& visit, PairFacts& facts) {
   visit("peer_atomics", facts.atomics);
   visit("peer_nvlink", facts.over_nvlink);
   visit("peer_pcie", facts.over_pcie);
+  visit("read_fault", facts.read_fault);
+  visit("write_fault", facts.write_fault);
 }
 
 void members(auto& visit, Model& model) {

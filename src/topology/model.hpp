@@ -22,6 +22,9 @@ struct PairFacts {
   PeerStatus atomics = PeerStatus::unknown;
   PeerStatus over_nvlink = PeerStatus::unknown;
   PeerStatus over_pcie = PeerStatus::unknown;
+  /// What went wrong in a trial, when the first GPU read or wrote the memory of the second.
+  std::string read_fault;
+  std::string write_fault;
 
   friend bool operator==(const PairFacts&, const PairFacts&) = default;
 };

@@ -23,6 +23,20 @@ def test_every_pair_is_measured_and_saved(mesh, tmp_path):
     assert saved["gb_per_s"] == pytest.approx(report["pairs"]["GPU0"]["GPU4"]["gb_per_s"], rel=0.01)
 
 
+def test_a_pair_that_failed_its_trial_is_saved_as_staged(simulated, tmp_path):
+    broken = simulated.given(
+        PEERLANE_SIM_MACHINE="pcie", PEERLANE_SIM_FAULTS="corrupt:0-1", CUDA_VISIBLE_DEVICES="0,1"
+    )
+    finished = broken.run(f"{SMALL} --save machine.json", cwd=tmp_path)
+    assert finished.returncode == 0, finished.stderr
+    assert "column: 2 " in finished.stdout, "the heading counts the visible GPUs"
+    for pair in ["0 1", "1 0"]:
+        route = simulated.json(f"route {pair} --from machine.json", cwd=tmp_path)
+        assert route["kind"] == "staged"
+        assert any("a trial corrupted" in reason for reason in route["reasons"])
+    assert simulated.json("route 2 3 --from machine.json", cwd=tmp_path)["kind"] == "direct"
+
+
 def test_the_tables_of_one_gpu(simulated):
     finished = simulated.run(SMALL)
     assert finished.returncode == 0, finished.stderr
