@@ -91,7 +91,7 @@ void bind_routing(nb::module_& module) {
   Record<Routing>(
       module, "Routing",
       "How copies between two GPUs may go. A context reads what is left as None from PEERLANE_<OPTION>.",
-      {"prefer_nvlink", "max_peer_class", "min_peer_size", "peer_mode", "relays", "trial_timeout"})
+      {routing_options.begin(), routing_options.end()})
       .field("prefer_nvlink", &Routing::prefer_nvlink,
              "Lets a relay over NVLink replace peer access over PCIe.")
       .field("max_peer_class", max_peer_class, "The farthest class that may use peer access, or 'none'.")

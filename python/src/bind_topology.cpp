@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cerrno>
 #include <filesystem>
 
 #include "bindings.hpp"
@@ -33,9 +34,19 @@ std::filesystem::path to_path(nb::handle path) {
   return name;
 }
 
+/// Raises what is both a `peerlane.Error` and a `FileNotFoundError`.
+void require_file(const std::filesystem::path& path, nb::handle given) {
+  std::error_code error;
+  if (std::filesystem::exists(path, error) || error) return;
+  const nb::object type = nb::module_::import_("peerlane._core").attr("_FileNotFound");
+  const nb::object name = nb::module_::import_("os").attr("fspath")(given);
+  PyErr_SetObject(type.ptr(), type(ENOENT, "No such file or directory", name).ptr());
+  throw nb::python_error();
+}
+
 Topology load(nb::handle path, const nb::args& more) {
   std::vector<std::filesystem::path> paths;
-  for (const nb::handle each : flattened(path, more)) paths.push_back(to_path(each));
+  for (const nb::handle each : flattened(path, more)) require_file(paths.emplace_back(to_path(each)), each);
   return without_gil([&] { return Topology::load(paths); });
 }
 

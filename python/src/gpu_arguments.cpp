@@ -39,6 +39,13 @@ Routing to_routing(nb::handle routing) {
     nb::raise_type_error("routing must be a peerlane.Routing or a dict, not %s", class_name(routing).c_str());
   nb::dict arguments;
   arguments.update(routing);
+  nb::list known;
+  for (const char* option : routing_options) known.append(option);
+  for (const nb::handle key : arguments.keys()) {
+    if (PySequence_Contains(known.ptr(), key.ptr()) == 1) continue;
+    nb::raise_type_error("routing has no option %s; it has %s", nb::repr(key).c_str(),
+                         nb::str(nb::str(", ").attr("join")(known)).c_str());
+  }
   return nb::cast<Routing>(nb::type<Routing>()(**arguments));
 }
 

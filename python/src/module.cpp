@@ -28,6 +28,9 @@ void bind_errors(nb::module_& module) {
   bind_error<AccessDenied>(module, "AccessDenied", base,
                            "The secret is wrong, or the share does not allow that.");
   bind_error<Unsupported>(module, "Unsupported", base, "No lane, driver or protocol version can do that.");
+  const nb::tuple bases = nb::make_tuple(base, nb::handle(PyExc_FileNotFoundError));
+  module.attr("_FileNotFound") =
+      nb::steal(PyErr_NewException("peerlane._core._FileNotFound", bases.ptr(), nullptr));
 }
 
 void shut_down() {
