@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <functional>
 #include <set>
 
 #include "topology/infer.hpp"
@@ -47,6 +48,15 @@ std::string spelled(const PairFacts& facts) {
   return facts.pcie == LinkClass::unknown ? "without NVLinks" : std::string(to_string(facts.pcie));
 }
 
+/// Asks whether a dump has that GPU, and tells the fact in question.
+template <class Tells>
+auto about_gpu(std::string id, Tells tells) {
+  return [id = std::move(id), tells](const Model& model) {
+    const Gpu* gpu = model.find_gpu(id);
+    return gpu != nullptr && tells(*gpu);
+  };
+}
+
 /// Adds one reading to the machine so far.
 class Addition {
  public:
@@ -74,10 +84,10 @@ class Addition {
   }
 
  private:
-  /// Names the first earlier reading that has that GPU or NIC.
-  [[noreturn]] void contradict(const std::string& id, std::string_view here, std::string_view there) const {
-    const auto other =
-        std::ranges::find_if(earlier_, [&](const Reading& r) { return r.model.find(id) != nullptr; });
+  /// Names the first earlier reading that says otherwise.
+  [[noreturn]] void contradict(const std::function<bool(const Model&)>& says_otherwise, std::string_view here,
+                               std::string_view there) const {
+    const auto other = std::ranges::find_if(earlier_, says_otherwise, &Reading::model);
     reading_.place.reject(
         fmt::format("{} here, but {} earlier (see {}); give dumps of one machine at one time", here, there,
                     (other != earlier_.end() ? *other : earlier_.front()).place.spelled()));
@@ -119,11 +129,13 @@ class Addition {
     }
     for (const auto member : {&Gpu::uuid, static_cast<std::string Gpu::*>(&Gpu::bus_id)}) {
       if (differ(known->*member, gpu.*member)) {
-        contradict(known->id, fmt::format("{} is {}", gpu.id, gpu.*member), known->*member);
+        contradict(about_gpu(known->id, [&](const Gpu& other) { return !(other.*member).empty(); }),
+                   fmt::format("{} is {}", gpu.id, gpu.*member), known->*member);
       }
     }
     if (!taken_.insert(known->id).second)
-      contradict(known->id, fmt::format("{} is a GPU of its own", gpu.id), known->id);
+      contradict(about_gpu(known->id, [](const Gpu&) { return true; }),
+                 fmt::format("{} is a GPU of its own", gpu.id), known->id);
     return *known;
   }
 
@@ -146,8 +158,10 @@ class Addition {
 
   void add_nvlinks(Gpu& known, const Gpu& gpu) const {
     const auto has_state = [](const NvLink& link) { return link.active.has_value(); };
-    if (reading_.kind >= Reading::Kind::hwloc &&
-        (known.nvlinks_down || std::ranges::any_of(known.nvlinks, has_state))) {
+    const auto has_states = [&](const Gpu& any) {
+      return any.nvlinks_down || std::ranges::any_of(any.nvlinks, has_state);
+    };
+    if (reading_.kind >= Reading::Kind::hwloc && has_states(known)) {
       // These formats count links without numbering them, so only a far end that all share carries over.
       const auto differs = [&](const NvLink& link) { return link.far_end != gpu.nvlinks.front().far_end; };
       if (gpu.nvlinks.empty() || std::ranges::any_of(gpu.nvlinks, differs)) return;
@@ -161,14 +175,14 @@ class Addition {
     for (const NvLink& link : gpu.nvlinks) {
       NvLink& own = nvlink_of(known, link.index);
       if (own.active && link.active && own.active != link.active) {
-        contradict(known.id,
+        contradict(about_gpu(known.id, has_states),
                    fmt::format("link {} of {} is {}", link.index, known.id, *link.active ? "up" : "down"),
                    *own.active ? "up" : "down");
       }
       fill(own, link);
     }
     if (known.nvlinks_down && find_by(known.nvlinks, &NvLink::active, true) != nullptr) {
-      contradict(known.id,
+      contradict(about_gpu(known.id, has_states),
                  fmt::format("the NVLinks of {} are {}", known.id, gpu.nvlinks_down ? "down" : "up"),
                  gpu.nvlinks_down ? "up" : "down");
     }
@@ -235,23 +249,27 @@ class Addition {
   void add_pair(const std::string& src, const std::string& dst, const PairFacts& more) {
     PairFacts& known = model_.pairs[{src, dst}];
     const auto is = [&](std::string_view what) { return fmt::format("{} to {} is {}", src, dst, what); };
+    const auto source_of = [&](auto member) {
+      return [&, member](const Model& model) { return model.facts(src, dst).*member == known.*member; };
+    };
     if (known.nvlinks && more.nvlinks && known.nvlinks != more.nvlinks)
-      contradict(src, is(spelled(more)), spelled(known));
+      contradict(source_of(&PairFacts::nvlinks), is(spelled(more)), spelled(known));
     if (is_printed() && known.pcie != more.pcie && std::max(known.pcie, more.pcie) != LinkClass::unknown) {
-      contradict(src, is(to_string(more.pcie)), to_string(known.pcie));
+      contradict(source_of(&PairFacts::pcie), is(to_string(more.pcie)), to_string(known.pcie));
     }
     fill(known.nvlinks, more.nvlinks);
     if (known.pcie == LinkClass::unknown) known.pcie = more.pcie;
     if (known.nvlinks != 0 && (!is_nvlink(known.nvlink) || more.nvlink == LinkClass::nvswitch))
       known.nvlink = more.nvlink;
 
-    // Tables without their commands may be of any capability, and one that works shows access.
-    if (known.access == PeerStatus::unknown || more.access == PeerStatus::ok) known.access = more.access;
+    fill(known.read_fault, more.read_fault);
+    fill(known.write_fault, more.write_fault);
+    known.access = worse_access(model_, known.access, more.access);
     for (const auto status : {&PairFacts::read, &PairFacts::write, &PairFacts::atomics,
                               &PairFacts::over_nvlink, &PairFacts::over_pcie}) {
       if (known.*status == PeerStatus::unknown) known.*status = more.*status;
       if (more.*status != PeerStatus::unknown && more.*status != known.*status) {
-        contradict(src, is(to_string(more.*status)), to_string(known.*status));
+        contradict(source_of(status), is(to_string(more.*status)), to_string(known.*status));
       }
     }
   }
@@ -264,17 +282,6 @@ class Addition {
   std::set<std::string> taken_;                 ///< The model's devices that this reading has matched.
 };
 
-void check_gpus_are_listed(const Reading& table, std::span<const Reading> readings, const Model& model) {
-  for (const Gpu& gpu : model.gpus) {
-    if (table.model.find_gpu(gpu.id) != nullptr) continue;
-    const auto other =
-        std::ranges::find_if(readings, [&](const Reading& r) { return r.model.find_gpu(gpu.id) != nullptr; });
-    other->place.reject(
-        fmt::format("there is a {} here, but none in the table of {}; give dumps of one machine", gpu.id,
-                    table.place.spelled()));
-  }
-}
-
 }  // namespace
 
 Model combine(std::vector<Reading> readings) {
@@ -286,9 +293,7 @@ Model combine(std::vector<Reading> readings) {
     count_nvlinks(readings[i].model);
     Addition(model, readings[i], std::span(readings).first(i)).add();
   }
-  for (const Reading& reading : readings) {
-    if (reading.lists_every_gpu) check_gpus_are_listed(reading, readings, model);
-  }
+  check_agreement(readings, model);
   complete(model);
   return model;
 }

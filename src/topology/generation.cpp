@@ -14,12 +14,12 @@ constexpr std::array a100_runs{NvLinkRun{4, 25, 93, 18.5}, NvLinkRun{12, 25, 274
 constexpr std::array h100_runs{NvLinkRun{8, 25, 174, 0}, NvLinkRun{18, 25, 376, 0}};
 constexpr std::array gb200_runs{NvLinkRun{18, 50, 747, 0}};
 
-constexpr Generation pascal{"Pascal", 3, 20, p100_runs};
-constexpr Generation volta{"Volta or Turing", 3, 25, a100_runs};
-constexpr Generation ampere{"Ampere", 4, 25, a100_runs};
-constexpr Generation small_ampere{"Ampere or Ada", 4, 14.0625, a100_runs};
-constexpr Generation hopper{"Hopper", 5, 25, h100_runs};
-constexpr Generation blackwell{"Blackwell", 5, 50, gb200_runs};
+constexpr Generation pascal{"Pascal", 3, 20, 4, p100_runs};
+constexpr Generation volta{"Volta or Turing", 3, 25, 6, a100_runs};
+constexpr Generation ampere{"Ampere", 4, 25, 12, a100_runs};
+constexpr Generation small_ampere{"Ampere or Ada", 4, 14.0625, 4, a100_runs};
+constexpr Generation hopper{"Hopper", 5, 25, 18, h100_runs};
+constexpr Generation blackwell{"Blackwell", 5, 50, 18, gb200_runs};
 
 constexpr auto by_model = std::to_array<std::pair<std::string_view, const Generation*>>({
     {"p100", &pascal},        {"gp100", &pascal},       {"v100", &volta},       {"gv100", &volta},
@@ -29,6 +29,17 @@ constexpr auto by_model = std::to_array<std::pair<std::string_view, const Genera
     {"h200", &hopper},        {"h20", &hopper},         {"gh200", &hopper},     {"b200", &blackwell},
     {"gb200", &blackwell},    {"b300", &blackwell},     {"gb300", &blackwell},
 });
+
+constexpr std::array models_without_nvlinks{"k80", "m60", "p4",  "p40",  "t4",   "a10", "a10g",
+                                            "l4",  "l20", "l40", "l40s", "4090", "5090"};
+
+std::vector<std::string> words_of_name(const Gpu& gpu) {
+  std::string name = lower(gpu.name);
+  std::ranges::replace_if(
+      name, [](char c) { return c == '-' || c == '[' || c == ']'; }, ' ');
+  const auto words = split(name, ' ');
+  return {words.begin(), words.end()};
+}
 
 const Generation* of_capability(ComputeCapability capability) {
   if (capability.major <= 6) return &pascal;
@@ -41,15 +52,20 @@ const Generation* of_capability(ComputeCapability capability) {
 
 const Generation* generation_of(const Gpu& gpu) {
   if (gpu.compute_capability) return of_capability(*gpu.compute_capability);
-  std::string name = lower(gpu.name);
-  std::ranges::replace_if(
-      name, [](char c) { return c == '-' || c == '[' || c == ']'; }, ' ');
-  for (const std::string_view word : split(name, ' ')) {
-    for (const auto& [model, generation] : by_model) {
-      if (word == model) return generation;
-    }
+  const std::vector<std::string> words = words_of_name(gpu);
+  for (const auto& [model, generation] : by_model) {
+    if (std::ranges::count(words, model) != 0) return generation;
   }
   return nullptr;
+}
+
+std::optional<int> most_nvlinks(const Gpu& gpu) {
+  const std::vector<std::string> words = words_of_name(gpu);
+  if (std::ranges::find_first_of(words, models_without_nvlinks) != words.end()) return 0;
+  if (gpu.compute_capability == ComputeCapability{8, 9}) return 0;  // Ada.
+  if (gpu.compute_capability && gpu.compute_capability->major > 10) return std::nullopt;
+  const Generation* generation = generation_of(gpu);
+  return generation != nullptr ? std::optional(generation->most_nvlinks) : std::nullopt;
 }
 
 const Generation* guess_generation(const Model& model, const Gpu& gpu) {

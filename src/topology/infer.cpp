@@ -74,6 +74,7 @@ void discount_dead_links(Model& model) {
         continue;  // Not all are listed.
       facts.nvlinks = live;
       if (live == 0) facts.nvlink = LinkClass::unknown;
+      if (model.discovered) continue;  // Only the far end took the link to be up.
       model.note(
           fmt::format("{} has {} active NVLinks, so its classes are lower than a dump says", gpu.id, live));
     }
@@ -105,14 +106,17 @@ void recognise_nvswitches(Model& model) {
   }
 }
 
-void sum_up_statuses(PairFacts& facts, bool driver_was_asked) {
+void sum_up_statuses(Model& model, PairFacts& facts) {
   using enum PeerStatus;
   if (facts.over_nvlink == ok && !is_nvlink(facts.nvlink) && facts.nvlinks != 0)
     facts.nvlink = LinkClass::nvlink;
-  if (driver_was_asked && facts.access != unknown) return;
+  if (model.discovered && facts.access != unknown) return;
   const std::array statuses{facts.read, facts.write, facts.atomics, facts.over_nvlink, facts.over_pcie};
-  if (std::ranges::count(statuses, ok) != 0) facts.access = ok;
-  if (facts.access == unknown) facts.access = facts.read != unknown ? facts.read : facts.write;
+  const PeerStatus read_or_write = facts.read != unknown ? facts.read : facts.write;
+  const PeerStatus best = std::ranges::count(statuses, ok) != 0 ? ok : read_or_write;
+  // A table without its command may only repeat one that has it.
+  const bool is_repeated = best != unknown && std::ranges::count(statuses, facts.access) != 0;
+  facts.access = is_repeated ? best : worse_access(model, facts.access, best);
   if (facts.access == unknown && facts.nvlinks == 0) facts.access = facts.over_pcie;
 }
 
@@ -208,6 +212,17 @@ void count_nvlinks(Model& model) {
   }
 }
 
+PeerStatus worse_access(Model& model, PeerStatus a, PeerStatus b) {
+  using enum PeerStatus;
+  if (a == unknown || b == unknown) return a == unknown ? b : a;
+  if ((a == ok) != (b == ok)) {
+    model.note(
+        "the dumps disagree on peer access, so the worse was taken; keep each 'topo -p2p' command above its "
+        "table, which tells what the table is of");
+  }
+  return a == ok ? b : a;
+}
+
 void complete(Model& model) {
   std::ranges::stable_sort(model.gpus, {}, [](const Gpu& gpu) { return number_after("GPU", gpu.id); });
   name_far_ends(model);
@@ -215,7 +230,7 @@ void complete(Model& model) {
   discount_dead_links(model);
   recognise_nvswitches(model);
   for (auto& [ids, facts] : model.pairs) {
-    sum_up_statuses(facts, model.discovered);
+    sum_up_statuses(model, facts);
     if (facts.nvlinks == 0) facts.nvlinks.reset();  // It has served, to find contradictions.
   }
   std::erase_if(model.pairs, [](const auto& pair) { return pair.second == PairFacts{}; });

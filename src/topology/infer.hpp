@@ -31,4 +31,7 @@ void count_nvlinks(Model& model);
 /// Fills in whatever else follows, and puts the model in its one canonical form.
 void complete(Model& model);
 
+/// Of two words on one pair's peer access. If they disagree, it says so in a note.
+PeerStatus worse_access(Model& model, PeerStatus a, PeerStatus b);
+
 }  // namespace peerlane::topology

@@ -52,8 +52,10 @@ void take_json(std::string& text, const Place& top, std::vector<Reading>& readin
 [[noreturn]] void reject_unknown(std::string_view text, std::span<const Word> words,
                                  const std::string& name) {
   if (words.empty()) Place{name}.reject("it is empty");
+  // Other tools' tables have rows, with cells that are not ours.
+  const auto starts_row = [](const Word& word) { return word.starts_line && number_after("GPU", word.text); };
   for (std::size_t i = 0; i + 1 < words.size(); ++i) {
-    if (number_after("GPU", words[i].text) &&
+    if (number_after("GPU", words[i].text) && std::ranges::none_of(words.subspan(i + 1), starts_row) &&
         (number_after("GPU", words[i + 1].text) || words[i + 1].text == "CPU")) {
       Place{name, words[i].line}.reject("this looks like the header of a table, but no row follows it");
     }

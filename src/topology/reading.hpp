@@ -19,6 +19,7 @@ struct Reading {
   Place place;
   Model model;
   bool lists_every_gpu = false;
+  bool lists_every_nvlink = false;
 };
 
 /// Everything that a dump holds, in whatever formats. There is at least one.
@@ -26,6 +27,9 @@ std::vector<Reading> read_dump(std::string_view bytes, const std::string& name);
 
 /// One machine from all of them, with all that follows from it.
 Model combine(std::vector<Reading> readings);
+
+/// Throws `std::invalid_argument` if the readings, which make up that model, cannot all be of its GPUs.
+void check_agreement(std::span<const Reading> readings, const Model& model);
 
 // A reader for each format. All throw `std::invalid_argument`, with the line and the cause.
 

@@ -172,6 +172,9 @@ std::vector<Reading> read_smi_nvlinks(std::span<const Word> words, const std::st
       Reading& reading = readings.emplace_back();
       reading.place = {name, first->line};
       reading.model.gpus.push_back(read_block({first, last}, name));
+      // The last block of a paste may have been cut.
+      reading.lists_every_nvlink = last != statements.end() && !last->follows_ellipsis &&
+                                   find_by(reading.model.gpus[0].nvlinks, &NvLink::active, true) != nullptr;
     }
     first = last;
   }

@@ -196,3 +196,26 @@ def test_a_route_to_no_gpu_is_explained(peerlane):
     finished = peerlane.run("route GPU0 GPU9 --from -", input=MESH)
     assert (finished.returncode, finished.stdout) == (2, "")
     assert "GPU9" in finished.stderr
+
+
+@pytest.mark.parametrize(("size", "nbytes"), [("1.5GiB", 3 * 2**29), ("0.1MB", 100_000), ("2kB", 2000)])
+def test_a_size_may_have_a_fraction(peerlane, size, nbytes):
+    assert peerlane.json(f"route 0 1 --size {size} --from -", input=MESH)["bytes"] == nbytes
+
+
+def test_a_hidden_gpu_does_not_relay(simulated):
+    mesh = simulated.given(PEERLANE_SIM_MACHINE="cube_mesh")
+    route = mesh.given(CUDA_VISIBLE_DEVICES="5,0").json("route cuda:0 cuda:1")
+    assert route["kind"] == "staged"
+    assert any("not visible" in reason for reason in route["reasons"])
+    route = mesh.given(CUDA_VISIBLE_DEVICES="5,0,4").json("route cuda:0 cuda:1")
+    assert route["hops"] == ["GPU5", "GPU4", "GPU0"]
+
+
+def test_a_dead_link_of_this_machine_is_not_blamed_on_a_dump(simulated):
+    machine = simulated.given(PEERLANE_SIM_MACHINE="bridged", PEERLANE_SIM_FAULTS="dead_link:0.3").json(
+        "topo"
+    )
+    active = sum(link["active"] for link in machine["gpus"][0]["nvlinks"])
+    assert machine["links"]["GPU1"]["GPU0"]["class"] == f"NV{active}"
+    assert not any("dump" in note for note in machine["notes"])

@@ -74,5 +74,31 @@ TEST(Combining, RefusesDumpsOfTwoMachines) {
   EXPECT_TRUE(refused({bridged_hwloc(), replaced(bridged_nccl(), "0051:", "0007:")}, {"0007:1a:00.0"}));
 }
 
+TEST(Combining, RefusesMoreNvLinksThanAGpuHas) {
+  const std::vector<std::string> twelve(12, "25 GB/s");
+  const std::string listed = link_status(0, "A", twelve) + link_status(1, "A", twelve);
+  EXPECT_TRUE(refused({uniform_matrix(2, "NV18"), listed}, {"b, line 1", "has 12", "uses 18", "a, line 1"}));
+  EXPECT_TRUE(
+      refused({uniform_matrix(2, "NV18"), link_status(1, "NVIDIA A100", {})}, {"at most 12", "A100"}));
+  EXPECT_TRUE(refused({uniform_matrix(2, "NV1"), link_status(0, "Tesla T4", {})}, {"at most 0"}));
+  EXPECT_TRUE(
+      refused({uniform_matrix(4, "NV2"), link_status(0, "GeForce RTX 3090", {})}, {"at most 4", "uses 6"}));
+
+  const std::string elided = link_status(0, "A", {"25 GB/s"}) + "...\n" + link_status(1, "A", {"25 GB/s"});
+  EXPECT_EQ(class_of(combined({uniform_matrix(2, "NV18"), elided}), "0", "1"), "NV18");
+  const std::string degraded =
+      replaced(replaced(listed, "Link 3: 25 GB/s", "Link 3: <inactive>"), ": A ", ": A100 ");
+  for (const char* printed : {"NV11", "NV12"})
+    EXPECT_EQ(class_of(combined({uniform_matrix(2, printed), degraded}), "0", "1"), "NV11");
+}
+
+TEST(Combining, RefusesOtherModelsAndAffinities) {
+  EXPECT_TRUE(refused({bridged_nccl(), link_status(2, "NVIDIA H100", {})}, {"GPU2", "Hopper", "Ampere"}));
+  EXPECT_TRUE(refused({bridged_matrix(), replaced(bridged_matrix(), "14-27,42-55", "14-27")},
+                      {"a, line 1", "GPU2", "14-27,42-55", "b, line 1"}));
+  EXPECT_TRUE(refused({bridged_matrix(), replaced(bridged_matrix(), "\t1\t", "\t3\t")}, {"node 1", "on 3"}));
+  EXPECT_EQ(combined({bridged_matrix(), bridged_matrix()}), Topology::parse(bridged_matrix()));
+}
+
 }  // namespace
 }  // namespace peerlane::test
