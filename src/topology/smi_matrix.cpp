@@ -192,6 +192,10 @@ class Matrix {
   }
 
   void add_affinities() {
+    if (table_.has_doubtful_tails) {
+      return model_.note(
+          "the table's lines are wrapped so that its affinities can be read in two ways; they were left out");
+    }
     bool is_damaged = false;
     for (Gpu& gpu : model_.gpus) {
       const Row* row = find_by(table_.rows, &Row::label, gpu.id);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 #include <utility>
 
 #include "topology/model.hpp"
@@ -53,6 +54,42 @@ bool is_affinity(std::string_view word) {
   return word.find_first_not_of("0123456789,-N/A") == std::string_view::npos;
 }
 
+bool is_whole_affinity(std::string_view word) {
+  const bool has_leading_zero = word.starts_with('0') && number_after("", word.substr(1, 1));
+  return word == "N/A" || (is_range_list(word) && !has_leading_zero);
+}
+
+bool is_heading(std::string_view word) {
+  constexpr std::array headings{"CPU", "NUMA", "GPU", "Affinity", "ID"};
+  return std::ranges::any_of(headings, [&](const char* heading) { return same_letters(word, heading); });
+}
+
+std::size_t most_affinities(const Table& table) { return table.header.empty() ? 3 : table.tail_columns; }
+
+/// "0-3" at the end of a line and "1" on the next are one affinity if a terminal wrapped them, and two if an
+/// editor did. The rows that can be read in one way only tell how many there are.
+void settle_tails(Table& table, bool breaks_words) {
+  const auto fits = [&](const std::vector<std::string>& tail) {
+    return tail.size() <= most_affinities(table) && std::ranges::all_of(tail, is_whole_affinity);
+  };
+  std::set<std::size_t> sizes;
+  std::vector<Row*> doubtful;
+  for (Row& row : table.rows) {
+    if (row.tail.empty() || !is_gpu(row.label)) continue;
+    if (row.tail != row.pieces && fits(row.tail) == fits(row.pieces)) {
+      doubtful.push_back(&row);
+      continue;
+    }
+    if (fits(row.pieces)) row.tail = row.pieces;
+    sizes.insert(row.tail.size());
+  }
+  for (Row* row : doubtful) {
+    if (sizes == std::set{row->pieces.size()}) row->tail = row->pieces;
+    const bool is_settled = sizes.empty() ? breaks_words : sizes == std::set{row->tail.size()};
+    if (!is_settled || !fits(row->tail)) table.has_doubtful_tails = true;
+  }
+}
+
 class Finder {
  public:
   explicit Finder(std::span<const Word> words) : words_(words) {}
@@ -68,6 +105,7 @@ class Finder {
       read_header(table, start, at);
       const std::size_t end = read_rows(table, at);
       if (!is_plausible(table)) continue;
+      settle_tails(table, breaks_word(start, at));
       table.before = words_.subspan(free_from_, start - free_from_);
       table.after = words_.subspan(end);
       if (!found.empty()) found.back().after = table.before;
@@ -112,14 +150,23 @@ class Finder {
   /// Takes the word at `at`, with its other half if a terminal broke it at the end of the line.
   std::string take(std::size_t& at) const {
     const Word& word = words_[at++];
-    if (wrap_width_ == 0 || word.edge != wrap_width_ || at == words_.size()) return word.text;
+    if (wrap_width_ == 0 || word.edge < wrap_width_ || at == words_.size()) return word.text;
     const Word& next = words_[at];
     if (next.indented || next.line != word.line + 1 || line_has_row(at)) return word.text;
     // The line may also have ended between two words.
-    const bool are_whole = parse_cell(word.text) ? parse_cell(next.text) || next.text.size() > 2
-                                                 : is_label(word.text) && next.text.size() > 2 &&
-                                                       (is_label(next.text) || next.text == "CPU");
+    const auto is_in_header = [](const std::string& text) { return is_label(text) || is_heading(text); };
+    const bool are_whole = parse_cell(word.text) ? !parse_cell(word.text + next.text)
+                                                 : is_in_header(word.text) && is_in_header(next.text);
     return are_whole ? word.text : word.text + words_[at++].text;
+  }
+
+  /// Whether the end of a line falls within one of the header's words.
+  bool breaks_word(std::size_t header, std::size_t first_row) const {
+    for (std::size_t at = header; at < first_row;) {
+      const std::string& piece = words_[at].text;
+      if (take(at) != piece) return true;
+    }
+    return false;
   }
 
   /// The nearest run of GPUs' labels above the first row, or else that row.
@@ -164,17 +211,24 @@ class Finder {
   }
 
   Row read_row(const Table& table, std::size_t& at) const {
-    Row row{.label = canonical_label(words_[at].text), .line = words_[at].line, .cells = {}, .tail = {}};
+    Row row{.label = canonical_label(words_[at].text),
+            .line = words_[at].line,
+            .cells = {},
+            .tail = {},
+            .pieces = {}};
     for (++at; at < words_.size() && !starts_row(at);) {
       if (words_[at].starts_line) {
         const bool lacks_cells = row.tail.empty() && row.cells.size() < table.header.size();
-        const bool lacks_tail = is_wrapped_ && is_gpu(row.label) && row.tail.size() < table.tail_columns;
+        const bool lacks_tail = is_wrapped_ && is_gpu(row.label) &&
+                                row.tail.size() < most_affinities(table) && is_affinity(words_[at].text);
         const bool is_next = words_[at].line <= words_[at - 1].line + 1 && !line_has_row(at);
         if (!is_next || !(lacks_cells ? is_cell(at) : lacks_tail)) break;
       }
       if (is_legend(at)) break;
+      std::size_t piece = at;
       std::string word = take(at);
       (row.tail.empty() && parse_cell(word) ? row.cells : row.tail).push_back(std::move(word));
+      for (; !row.tail.empty() && piece < at; ++piece) row.pieces.push_back(words_[piece].text);
     }
     return row;
   }

@@ -23,7 +23,8 @@ struct Row {
   std::string label;
   int line = 0;
   std::vector<std::string> cells;
-  std::vector<std::string> tail;  ///< What follows the cells: the affinities.
+  std::vector<std::string> tail;    ///< What follows the cells: the affinities.
+  std::vector<std::string> pieces;  ///< The same, if no line's end broke a word.
 };
 
 /// True if what follows the cells is no affinity.
@@ -34,8 +35,9 @@ struct Table {
   std::vector<std::string> header;  ///< The devices in it. None if it was left out.
   std::size_t tail_columns = 0;
   std::vector<Row> rows;
-  std::span<const Word> before;  ///< From the end of the previous table.
-  std::span<const Word> after;   ///< Up to the next.
+  bool has_doubtful_tails = false;  ///< Wrapping has left two ways to read them.
+  std::span<const Word> before;     ///< From the end of the previous table.
+  std::span<const Word> after;      ///< Up to the next.
 };
 
 std::vector<Table> find_tables(std::span<const Word> words);

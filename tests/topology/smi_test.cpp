@@ -21,6 +21,28 @@ std::string wrapped(std::string_view text, std::size_t width) {
   });
 }
 
+/// As an editor does it: between words, and without the blanks at the ends of lines.
+std::string word_wrapped(std::string_view text, std::size_t width) {
+  return each_line(with_spaces(text), [&](std::string rest) {
+    std::string lines;
+    while (rest.size() > width) {
+      const std::size_t end = rest.rfind(' ', width - 1) + 1;
+      lines.append(rest, 0, rest.find_last_not_of(' ', end - 1) + 1).push_back('\n');
+      rest.erase(0, end);
+    }
+    return lines + rest;
+  });
+}
+
+/// Two GPUs, each with those affinities.
+std::string pair_with(const std::string& first, const std::string& second) {
+  return std::string("\tGPU0\tGPU1\tCPU Affinity\tNUMA Affinity\tGPU NUMA ID\nGPU0\t X \tNV18\t")
+      .append(first)
+      .append("\nGPU1\tNV18\t X \t")
+      .append(second)
+      .append("\n");
+}
+
 std::string prefixed(std::string_view text, const std::string& prefix) {
   return each_line(text, [&](const std::string& line) { return prefix + line; });
 }
@@ -101,6 +123,24 @@ TEST(Pastes, OfAMatrixMayBeReshaped) {
   }
 }
 
+TEST(SmiMatrix, JoinsNoWordsThatAnEditorWrapped) {
+  for (const std::string& text : {bridged_matrix(), pair_with("0-9\t0\t\tN/A", "10-19\t1\t\tN/A"),
+                                  pair_with("0-59\t0\t\t2", "60-119\t1\t\t10")}) {
+    const std::vector<Gpu> clean = Topology::parse(text).gpus();
+    for (std::size_t width = 30; width < 100; ++width)
+      EXPECT_EQ(Topology::parse(word_wrapped(text, width)).gpus(), clean) << word_wrapped(text, width);
+  }
+}
+
+TEST(SmiMatrix, GuessesNoAffinityThatWrappingLeavesOpen) {
+  // These are CPUs 0-3 of node 1, or else CPUs 0-31 of no node.
+  const Topology machine =
+      Topology::parse("        GPU0    CPU\nAffinity\nNUMA Affinity\nGPU0     X       0-3\n1\n");
+  EXPECT_EQ(machine.gpus().at(0).cpus, "");
+  EXPECT_EQ(machine.gpus().at(0).numa_node, std::nullopt);
+  EXPECT_TRUE(has_note(machine, "two ways"));
+}
+
 TEST(SmiMatrix, TakesOlderDriversColumns) {
   const Topology machine = Topology::parse(
       "\tGPU0\tmlx5_1\thfi1_0\tCPU Affinity\nGPU0\t X \tPSB\tSOC\t0-7\nmlx5_1\tPSB\t X "
@@ -147,6 +187,7 @@ TEST(SmiMatrix, RefusesWhatIsAmbiguous) {
   EXPECT_TRUE(refused({replaced(text, "PXB\tSYS\t0", "OK\tSYS\t0")}, {"line 2", "mixes"}));
   EXPECT_TRUE(refused({text.substr(0, text.find("\nGPU2"))}, {"line 3", "cut short", "GPU2 to GPU3"}));
   EXPECT_TRUE(refused({"\n" + text.substr(0, text.find('\n'))}, {"line 2", "no row"}));
+  EXPECT_TRUE(refused({"  GPU0  GPU1\nGPU0  0  XGMI\nGPU1  XGMI  0\n"}, {"found no topology"}));
   EXPECT_TRUE(refused({" \n"}, {"a: it is empty"}));
   EXPECT_TRUE(refused({"\nbash: nvidia-smi: command not found\n"}, {"line 2", "topo -m"}));
 }
@@ -167,6 +208,21 @@ TEST(SmiPeerTable, TakesItsCapabilityFromTheCommand) {
   EXPECT_EQ(Topology::parse("topo -p2p n\n" + uniform_matrix(2, "NS")).link("0", "1").peer_access,
             PeerStatus::unknown);
   EXPECT_EQ(class_of(Topology::parse("topo -p2p n\n" + uniform_matrix(2, "OK")), "0", "1"), "NVLink");
+}
+
+TEST(SmiPeerTable, TakesTheWorseOfTwoThatMayBeOfOneCapability) {
+  const std::string yes = uniform_matrix(2, "OK");
+  const std::string no = uniform_matrix(2, "CNS");
+  const std::string command = "$ nvidia-smi topo -p2p r\n";
+  for (const auto& dumps : {std::vector{yes, no}, {no, yes}, {no, command + yes}, {yes, command + no}}) {
+    const Topology machine = combined(dumps);
+    EXPECT_EQ(machine.link("0", "1").peer_access, PeerStatus::chipset_not_supported);
+    EXPECT_TRUE(has_note(machine, "the worse"));
+    EXPECT_EQ(Topology::parse(machine.to_json()), machine);
+  }
+  EXPECT_TRUE(combined({yes, command + yes}).notes().empty());
+  EXPECT_TRUE(
+      refused({uniform_matrix(2, "PHB"), command + no, command + yes}, {"c, line 2", "see b, line 2"}));
 }
 
 TEST(SmiNvLink, GivesStatesRatesAndCounters) {
