@@ -6,7 +6,9 @@ namespace peerlane::transfer {
 
 Ledger::Letters& Ledger::letters_for(const peers::Peer& peer, Lane lane, Bound bound) {
   const std::lock_guard lock(mutex_);
-  return letters_.try_emplace({peer.name(), lane, bound}, lane).first->second;
+  const auto [entry, is_new] = letters_.try_emplace({peer.name(), lane, bound});
+  if (is_new) entry->second.lane = lane;
+  return entry->second;
 }
 
 void Ledger::record(const Itinerary& itinerary, Seconds duration, bool failed) {
