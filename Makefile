@@ -53,8 +53,9 @@ test-python: dev package
 	PEERLANE_COMMAND="$(abspath $(VENV))/bin/peerlane" PEERLANE_SIM_DIR="$(CURDIR)/build/dev/sim" \
 	  $(PYTHON) -m pytest tests/python tests/cli
 
+# With the compiler that CMake picks rather than Python's, ccache has the objects already.
 package: needs-test | $(PYTHON)
-	CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) $(PIP) install --config-settings=build-dir=build/wheel ".[test]"
+	CXX="$${CXX:-c++}" CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) $(PIP) install --config-settings=build-dir=build/wheel ".[test]"
 
 asan tsan: needs-test
 	cmake --preset $@ $(CMAKE_ARGS)
