@@ -6,8 +6,7 @@
 namespace peerlane::messaging {
 
 /// A small receive into host memory, of which only its caller knows. The caller takes the letter straight
-/// from the ring, in a fifth of the time that a `Receive` needs. Whatever else happens first turns it into
-/// one.
+/// from the ring, with no status and no queue entry. Whatever else happens first turns it into a `Receive`.
 struct Slip {
   enum class State { blank, posted, delivered, promoted };
 
