@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <sys/socket.h>
 
+#include "os/ordered_by_peer.hpp"
 #include "peerlane/error.hpp"
 #include "wire/peer_messages.hpp"
 
@@ -17,6 +18,7 @@ os::Failure Peer::lost_because(std::string_view cause) const {
 }
 
 void Peer::drop(std::string_view cause) {
+  { const os::OrderedByPeer after_its_end{}; }
   loss_.settle(lost_because(cause));
   const std::lock_guard lock(mutex_);
   if (socket_) ::shutdown(socket_->get(), SHUT_RDWR);

@@ -4,6 +4,7 @@
 
 #include "lanes/transport.hpp"
 #include "os/log.hpp"
+#include "os/ordered_by_peer.hpp"
 #include "peerlane/error.hpp"
 #include "route/thresholds.hpp"
 
@@ -74,6 +75,7 @@ void Client::work_on(Line& line) {
   std::unique_ptr<Connection> connection;
   while (const std::optional<Chunk> chunk = next_chunk(line, connection)) {
     chunk->work->attempt([&] { move(*chunk, connection); });
+    const os::OrderedByPeer after_its_answer{};
   }
 }
 

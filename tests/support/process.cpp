@@ -111,10 +111,12 @@ void Process::freeze() {
 }
 
 void Process::thaw() {
+  { const os::OrderedByPeer before_its_effects{}; }
   if (alive()) ::kill(pid_, SIGCONT);
 }
 
 void Process::kill() {
+  { const os::OrderedByPeer before_its_effects{}; }
   if (alive() && ::kill(pid_, SIGKILL) == 0) wait_for(std::exchange(pid_, 0));
 }
 
