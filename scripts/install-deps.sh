@@ -4,8 +4,8 @@
 set -euo pipefail
 
 purpose=${1:-}
-if [[ ! $purpose =~ ^(build|test|lint)$ ]]; then
-  echo "usage: $0 build|test|lint" >&2
+if [[ ! $purpose =~ ^(build|test|lint|rdma)$ ]]; then
+  echo "usage: $0 build|test|lint|rdma" >&2
   exit 2
 fi
 
@@ -34,10 +34,11 @@ program g++ g++
 program cmake cmake
 program ninja ninja-build
 libraries libssl-dev libfmt-dev libspdlog-dev libcli11-dev nlohmann-json3-dev libhwloc-dev libpugixml-dev
+libraries libibverbs-dev
 
 if [[ $purpose != build ]]; then
   program ccache ccache
-  libraries libgtest-dev libgmock-dev
+  libraries libgtest-dev libgmock-dev iproute2 nftables
   python_part python3-venv 'import ensurepip'
   python_part python3-dev 'import os, sysconfig; os.stat(sysconfig.get_path("include") + "/Python.h")'
 fi
@@ -45,6 +46,14 @@ fi
 if [[ $purpose == lint ]]; then
   program clang-format clang-format
   program run-clang-tidy clang-tidy
+fi
+
+# For scripts/softroce-run.
+if [[ $purpose == rdma ]]; then
+  program qemu-system-x86_64 qemu-system-x86
+  program cpio cpio
+  program xz xz-utils
+  libraries busybox-static kmod ibverbs-providers ibverbs-utils
 fi
 
 ((${#missing[@]} > 0)) || exit 0
