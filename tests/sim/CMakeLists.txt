@@ -19,13 +19,16 @@ add_library(peerlane_sim_cuda SHARED
   capture.cpp
   export.cpp
   gpu.cpp
+  gpudirect.cpp
   graph.cpp
   machine.cpp
+  posted_writes.cpp
   storage.cpp
   stream.cpp
   calls/copies.cpp
   calls/devices.cpp
   calls/errors.cpp
+  calls/gpudirect.cpp
   calls/graphs.cpp
   calls/ipc.cpp
   calls/kernels.cpp

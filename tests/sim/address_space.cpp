@@ -71,6 +71,14 @@ bool AddressSpace::overlaps(Span span) const {
   return next != ranges_.begin() && std::prev(next)->second.end() > span.start;
 }
 
+std::vector<Range*> AddressSpace::overlapping(Span span) {
+  std::vector<Range*> ranges;
+  const Range* first = find(span.start);
+  auto next = ranges_.lower_bound(first != nullptr ? first->start : span.start);
+  for (; next != ranges_.end() && next->first < span.end(); ++next) ranges.push_back(&next->second);
+  return ranges;
+}
+
 std::vector<Range*> AddressSpace::covering(Span span) {
   std::vector<Range*> ranges;
   for (Address next = span.start; next - span.start < span.size; next = ranges.back()->end()) {

@@ -52,6 +52,7 @@ struct Physical {
   unsigned handle_types = 0;  ///< How it may be exported.
   CUmemGenericAllocationHandle handle = 0;
   unsigned references = 1;  ///< To the handle. Mappings keep the memory without one.
+  bool rdma_capable = false;
 };
 
 struct Range : Window {
@@ -64,6 +65,9 @@ struct Range : Window {
   std::shared_ptr<Physical> physical = nullptr;  ///< Behind a cuMem mapping.
 
   [[nodiscard]] bool on_host() const { return origin == Origin::pinned || origin == Origin::registered; }
+  [[nodiscard]] bool rdma_capable() const {
+    return origin == Origin::allocated || (origin == Origin::mapped && physical->rdma_capable);
+  }
   [[nodiscard]] bool allows(int accessor, Access wanted) const {
     return (access[accessor] & static_cast<int>(wanted)) == static_cast<int>(wanted);
   }
@@ -88,6 +92,8 @@ class AddressSpace {
 
   [[nodiscard]] Range* find(Address address);
   [[nodiscard]] bool overlaps(Span span) const;
+  /// Every range that has an address in `span`, in order.
+  [[nodiscard]] std::vector<Range*> overlapping(Span span);
   /// The adjoining ranges that cover all of `span`; none if there is a hole. Only cuMem mappings adjoin.
   [[nodiscard]] std::vector<Range*> covering(Span span);
   [[nodiscard]] std::vector<Range*> all(Origin origin);

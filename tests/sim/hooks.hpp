@@ -26,6 +26,7 @@ struct Counters {
   std::uint64_t host_functions = 0;
   std::uint64_t engine_copies = 0;  ///< Every cuMemcpy variant, the test's own too.
   std::uint64_t injected_failures = 0;
+  std::uint64_t rdma_flushes = 0;  ///< By cuFlushGPUDirectRDMAWrites.
 
   std::uint64_t last_grid_blocks = 0;
   std::uint64_t last_block_threads = 0;
@@ -72,6 +73,8 @@ extern "C" {
 [[gnu::visibility("default")]] void peerlane_sim_take_traffic(peerlane::sim::Traffic* traffic);
 [[gnu::visibility("default")]] void peerlane_sim_faults(const char* faults);
 [[gnu::visibility("default")]] void peerlane_sim_fabric(bool available);
+[[gnu::visibility("default")]] void peerlane_sim_gpudirect(const char* mode);
+[[gnu::visibility("default")]] void peerlane_sim_rdma_ordering(const char* ordering);
 [[gnu::visibility("default")]] int peerlane_sim_launch(void* stream, const peerlane::sim::UserKernel* kernel,
                                                        const char* name);
 }
@@ -135,6 +138,27 @@ inline void fail(const char* calls) { hook<decltype(peerlane_sim_fail)>("peerlan
 /// PEERLANE_SIM_FABRIC=1, or the machine is of an NVLink domain and the variable is not 0.
 inline void set_fabric(bool available) {
   hook<decltype(peerlane_sim_fabric)>("peerlane_sim_fabric")(available);
+}
+
+/// How the simulated NICs may register GPU memory from now on. PEERLANE_SIM_GPUDIRECT, read by cuInit, does
+/// the same.
+///
+///   dmabuf        By ibv_reg_dmabuf_mr alone. The default.
+///   peermem       By ibv_reg_mr alone.
+///   none          Not at all, although the GPU's attributes claim both.
+///   unsupported   Not at all, and the attributes say so.
+///   corrupt       In both ways, and what the NIC then reads or writes there is wrong.
+inline void set_gpudirect(const char* mode) {
+  hook<decltype(peerlane_sim_gpudirect)>("peerlane_sim_gpudirect")(mode);
+}
+
+/// When a GPU sees what a NIC writes to memory registered from now on. PEERLANE_SIM_RDMA_ORDERING, read by
+/// cuInit, does the same.
+///
+///   none    After cuFlushGPUDirectRDMAWrites, or once the region or the queue pair is gone. The default.
+///   owner   At once.
+inline void set_rdma_ordering(const char* ordering) {
+  hook<decltype(peerlane_sim_rdma_ordering)>("peerlane_sim_rdma_ordering")(ordering);
 }
 
 /// Queues a copy of `kernel` on `stream`, or captures it. It runs on the stream's thread, beside the work of

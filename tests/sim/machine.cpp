@@ -51,6 +51,8 @@ void Machine::initialise() {
   if (const char* list = std::getenv("PEERLANE_SIM_FAULTS")) faults = Faults(list);
   if (const char* calls = std::getenv("PEERLANE_SIM_FAIL")) set_failures(calls);
   if (const char* fabric = std::getenv("PEERLANE_SIM_FABRIC")) has_fabric = std::string_view(fabric) == "1";
+  if (const char* mode = std::getenv("PEERLANE_SIM_GPUDIRECT")) gpudirect.set_mode(mode);
+  if (const char* ordering = std::getenv("PEERLANE_SIM_RDMA_ORDERING")) gpudirect.set_ordering(ordering);
   const CUresult injected = injected_failure("cuInit");
   require(injected == CUDA_SUCCESS, injected);
   const std::vector<int> visible = chassis.visible(std::getenv("CUDA_VISIBLE_DEVICES"));

@@ -17,6 +17,7 @@
 #include "chassis.hpp"
 #include "faults.hpp"
 #include "gpu.hpp"
+#include "gpudirect.hpp"
 #include "graph.hpp"
 #include "handles.hpp"
 #include "hooks.hpp"
@@ -60,6 +61,7 @@ struct Machine {
   Handles<CUuserObject, UserReferences, CUDA_ERROR_INVALID_VALUE> user_objects;
   std::vector<std::shared_ptr<Capture>> captures;  ///< Those that have not ended.
   bool has_fabric = false;
+  GpuDirect gpudirect;
 
   Counters counters;
   Traffic traffic;

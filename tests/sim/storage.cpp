@@ -42,10 +42,6 @@ std::byte* map(int fd, std::size_t size) {
 
 }  // namespace
 
-Descriptor::~Descriptor() {
-  if (fd_ >= 0) close(fd_);
-}
-
 FileId FileId::of(int fd) {
   const auto status = status_of(fd);
   return {status.st_dev, status.st_ino};

@@ -49,9 +49,17 @@ int attribute_value(CUdevice_attribute attribute, const Gpu& gpu) {
     case CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED:  // Even where cuMemCreate refuses them.
     case CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED:
       return 1;
-    case CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID:
     case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED:
+    case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED:
+      return machine().gpudirect.claims_rdma() ? 1 : 0;
     case CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED:
+      return machine().gpudirect.claims_dmabuf() ? 1 : 0;
+    case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS:
+      return machine().gpudirect.claims_rdma() ? CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST : 0;
+    case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING:
+      return machine().gpudirect.orders_writes ? CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER
+                                               : CU_GPU_DIRECT_RDMA_WRITES_ORDERING_NONE;
+    case CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID:
     case CU_DEVICE_ATTRIBUTE_INTEGRATED:
     case CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY:
     case CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS:

@@ -84,6 +84,8 @@ void describe(const Range* range, Address address, CUpointer_attribute attribute
       return write(known.gpu);
     case CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE:
       return write(known.origin == Origin::allocated ? 1U : 0U);
+    case CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE:
+      return write(known.rdma_capable() && machine().gpudirect.claims_rdma() ? 1U : 0U);
     case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
       return write(whole.start);
     case CU_POINTER_ATTRIBUTE_RANGE_SIZE:

@@ -77,7 +77,10 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle* handle, std::size_t size,
     const Gpu& gpu = gpu_for(properties);
     require(handle != nullptr && is_granular(size) && flags == 0);
     require_available(properties->requestedHandleTypes);
+    const bool rdma_capable = properties->allocFlags.gpuDirectRDMACapable != 0;
+    require(!rdma_capable || machine().gpudirect.claims_rdma(), CUDA_ERROR_INVALID_DEVICE);
     *handle = add_physical(Storage::on_gpu(gpu.home, size), properties->requestedHandleTypes);
+    machine().physicals[*handle]->rdma_capable = rdma_capable;
   });
 }
 
@@ -104,6 +107,7 @@ CUresult cuMemGetAllocationPropertiesFromHandle(CUmemAllocationProp* properties,
     pointee(properties) = {};
     properties->type = CU_MEM_ALLOCATION_TYPE_PINNED;
     properties->requestedHandleTypes = static_cast<CUmemAllocationHandleType>(physical.handle_types);
+    properties->allocFlags.gpuDirectRDMACapable = physical.rdma_capable ? 1 : 0;
     properties->location.type = CU_MEM_LOCATION_TYPE_DEVICE;
     properties->location.id = machine().ordinal_of(physical.storage->home());
   });
