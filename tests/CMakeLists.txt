@@ -4,6 +4,7 @@ find_package(fmt REQUIRED)
 if(PEERLANE_FATBIN)
   add_subdirectory(sim)
 endif()
+add_subdirectory(sim/verbs)
 
 # Tests of the internals.
 file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.cpp)
