@@ -55,7 +55,7 @@ TEST_F(Verbs, ReadsIntoSeveralEntries) {
   read.sg_list = swapped.data();
   read.num_sge = 2;
   EXPECT_EQ(a->run(read), IBV_WC_SUCCESS);
-  std::ranges::rotate(a->buffer, a->buffer.begin() + cut_at);
+  std::rotate(a->buffer.begin(), a->buffer.begin() + cut_at, a->buffer.end());
   EXPECT_TRUE(a->buffer == b->buffer);
 }
 
@@ -113,7 +113,9 @@ TEST_F(Verbs, AWrongLocalKeyFails) {
   connect();
   const ibv_send_wr write = a->request(IBV_WR_RDMA_WRITE, 8);
   a->entry.lkey ^= 0x40;
-  EXPECT_EQ(a->run(write), IBV_WC_LOC_PROT_ERR);
+  const ibv_wc_status status = a->run(write);
+  // Soft-RoCE gives the second.
+  EXPECT_TRUE(status == IBV_WC_LOC_PROT_ERR || status == IBV_WC_LOC_QP_OP_ERR) << status;
 }
 
 TEST_F(Verbs, AShortReceiveFailsBothEnds) {
