@@ -32,6 +32,7 @@ const char* cure_for(Lane lane) {
              "allocate if that works, or else leave cuda_ipc out of PEERLANE_LANES";
     case Lane::shm:
       return "allow memfd_create and Unix sockets in the sandbox's profile, and raise 'ulimit -n'";
+    case Lane::rdma:
     case Lane::tcp:
       return "bring the loopback interface up, let the firewall pass its traffic, and raise 'ulimit -n'";
   }

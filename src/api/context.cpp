@@ -66,7 +66,11 @@ const Options& Context::options() const { return core(true)->options; }
 
 const std::string& Context::address() const { return core()->address; }
 
-Stats Context::stats() const { return core(true)->engine.traffic().ledger.stats(); }
+Stats Context::stats() const {
+  Stats stats = core(true)->engine.traffic().ledger.stats();
+  for (const peers::SharedPeer& peer : core(true)->roster.all()) peer->rails().add_tallies_to(stats.rails);
+  return stats;
+}
 
 int Context::fileno() const { return core()->inbox.fd(); }
 

@@ -95,7 +95,7 @@ Transfer start_as_prepared(const SharedCore& core, const transfer::Prepared& pre
 struct NearCopies {
   Options options = detail::resolve({});
   sync::Watcher watcher;
-  transfer::Engine engine{*options.threads, *options.strict, options.routing, watcher, nullptr};
+  transfer::Engine engine{options, watcher, nullptr};
 };
 
 }  // namespace

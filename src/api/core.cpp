@@ -5,11 +5,10 @@
 
 namespace peerlane::detail {
 
-Core::Core(const Options& resolved)
-    : options(resolved),
-      identity(route::LaneSet::of(*options.lanes), std::chrono::ceil<os::Duration>(*options.peer_timeout)) {
+Core::Core(const Options& resolved) : options(resolved) {
   listener.start({std::bind_front(&shares::Shelf::check_live, &shelf),
-                  std::bind_front(&peers::DataSockets::arrived, &sockets)});
+                  std::bind_front(&peers::DataSockets::arrived, &sockets),
+                  std::bind_front(&peers::StrandKeeper::arrived, &strands)});
 }
 
 void Core::check_not_inherited() const {

@@ -4,6 +4,7 @@
 #include "messaging/inbox.hpp"
 #include "messaging/post_office.hpp"
 #include "peers/listener.hpp"
+#include "peers/strand_keeper.hpp"
 #include "shares/opener.hpp"
 #include "shares/shelf.hpp"
 #include "transfer/engine.hpp"
@@ -36,21 +37,22 @@ struct Core {
   std::atomic<bool> is_closed = false;
   std::mutex closing;
 
-  peers::Identity identity;
+  peers::Identity identity{options};
   os::Reactor reactor;
   /// For tasks that block: dialling, and moving bytes over links.
   os::ThreadPool threads{"peerlane-io", os::ThreadPool::unbounded};
   sync::Watcher watcher;
   peers::Roster roster{identity, reactor};
-  peers::Listener listener{identity, *options.listen, reactor, roster};
+  peers::Listener listener{identity, options, reactor, roster};
   peers::Dialler dialler{identity, roster, threads};
+  peers::StrandKeeper strands{identity, roster, dialler, reactor, threads};
   shares::Shelf shelf{identity, roster, reactor, threads, watcher};
   shares::Opener opener{roster, reactor};
-  transfer::Server server{roster, shelf, reactor, threads, identity.peer_timeout};
+  transfer::Server server{identity, roster, shelf, reactor, threads};
   peers::DataSockets sockets{roster, dialler, threads, identity.peer_timeout,
                              std::bind_front(&transfer::Server::adopt, &server)};
-  transfer::Client client{roster, sockets, threads, *options.threads, identity.peer_timeout};
-  transfer::Engine engine{*options.threads, *options.strict, options.routing, watcher, &client};
+  transfer::Client client{identity, options, roster, sockets, threads};
+  transfer::Engine engine{options, watcher, &client};
   transfer::StreamOrder streams{engine, identity.peer_timeout};
   messaging::Inbox inbox{roster};
   messaging::PostOffice post_office{roster, {engine, streams, shelf, opener, threads}};

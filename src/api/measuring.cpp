@@ -35,8 +35,8 @@ class Stopwatch {
  public:
   Stopwatch(const MeasureOptions& options, const Options& resolved)
       : options_(options),
-        engine_(*resolved.threads, false, resolved.routing, watcher_, nullptr),
-        router_(resolved.routing, nullptr, transfer::Router::Purpose::measuring) {}
+        engine_(resolved, watcher_, nullptr),
+        router_(resolved, nullptr, transfer::Router::Purpose::measuring) {}
   Stopwatch(const Stopwatch&) = delete;
   Stopwatch& operator=(const Stopwatch&) = delete;
 
@@ -135,7 +135,7 @@ bool is_slower_than_staging(const Measurement& direct) {
 
 Measurement measure_bandwidth(int src, int dst, const MeasureOptions& options) {
   check_arguments(src, dst, options);
-  Options resolved = detail::resolve({.routing = options.routing});
+  Options resolved = detail::resolve({.strict = false, .routing = options.routing});
   cuda::require_gpu(src);
   cuda::require_gpu(dst);
   Measurement result = Stopwatch(options, resolved).measure(src, dst);

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cstdlib>
+#include <iterator>
 #include <sstream>
 #include <stdexcept>
 
@@ -17,6 +18,7 @@ namespace peerlane::detail {
 namespace {
 
 constexpr int max_threads = 64;
+constexpr int max_gid_index = 255;
 constexpr Seconds shortest_timeout{0.01};
 constexpr Seconds longest_timeout = std::chrono::days(365);
 
@@ -38,21 +40,23 @@ bool parse_flag(std::string text) {
   throw std::invalid_argument("it must be 1 or 0, or true or false");
 }
 
-std::vector<Lane> parse_lanes(std::string text) {
+std::vector<std::string> parse_words(std::string text) {
   std::ranges::replace(text, ',', ' ');
   std::istringstream words(text);
+  return {std::istream_iterator<std::string>(words), {}};
+}
+
+std::vector<Lane> parse_lanes(const std::string& text) {
   std::vector<Lane> lanes;
-  for (std::string word; words >> word;) lanes.push_back(parse_lane(word));
+  for (const std::string& word : parse_words(text)) lanes.push_back(parse_lane(word));
   return lanes;
 }
 
 /// Numbers or names such as "cuda:2", or "none".
-std::vector<int> parse_gpus(std::string text) {
+std::vector<int> parse_gpus(const std::string& text) {
   std::vector<int> gpus;
   if (text == "none") return gpus;
-  std::ranges::replace(text, ',', ' ');
-  std::istringstream words(text);
-  for (std::string word; words >> word;)
+  for (const std::string& word : parse_words(text))
     gpus.push_back(word.starts_with("cuda:") ? parse_device(word).index() : parse_number<int>(word));
   return gpus;
 }
@@ -77,8 +81,13 @@ void fill(std::optional<T>& option, const char* variable, Parse&& parse,
 
 Options resolve(Options options) {
   fill(options.listen, "PEERLANE_LISTEN", std::identity(), std::string("local"));
-  fill(options.lanes, "PEERLANE_LANES", parse_lanes,
-       std::vector(route::all_lanes.begin(), route::all_lanes.end()));
+  fill(options.advertise, "PEERLANE_ADVERTISE", std::identity());
+  fill(options.encrypt, "PEERLANE_ENCRYPT", parse_flag, false);
+  std::vector every_lane(route::all_lanes.begin(), route::all_lanes.end());
+  if (*options.encrypt) std::erase(every_lane, Lane::rdma);
+  fill(options.lanes, "PEERLANE_LANES", parse_lanes, every_lane);
+  fill(options.nics, "PEERLANE_NICS", parse_words);
+  fill(options.gid_index, "PEERLANE_GID_INDEX", parse_number<int>);
   fill(options.strict, "PEERLANE_STRICT", parse_flag, false);
   fill(options.peer_timeout, "PEERLANE_PEER_TIMEOUT", parse_number<double>, Seconds(10));
   fill(options.threads, "PEERLANE_THREADS", parse_number<int>, std::clamp(os::usable_cores() / 2, 2, 8));
@@ -86,6 +95,15 @@ Options resolve(Options options) {
 
   if (options.lanes->empty())
     throw std::invalid_argument("lanes (PEERLANE_LANES) is empty; allow at least one");
+  if (*options.encrypt && std::ranges::count(*options.lanes, Lane::rdma) > 0) {
+    throw std::invalid_argument(
+        "encrypt=True (PEERLANE_ENCRYPT) refuses the rdma lane, whose bytes go in clear; leave it out of the "
+        "lanes");
+  }
+  if (options.gid_index && (*options.gid_index < 0 || *options.gid_index > max_gid_index)) {
+    throw std::invalid_argument(fmt::format("gid_index (PEERLANE_GID_INDEX) must be 0 to {}, not {}",
+                                            max_gid_index, *options.gid_index));
+  }
   if (!(options.peer_timeout->count() >= shortest_timeout.count())) {
     throw std::invalid_argument(
         fmt::format("peer_timeout (PEERLANE_PEER_TIMEOUT) must be at least {} s, not {}",

@@ -5,38 +5,15 @@
 #include "copier/cpu_copy.hpp"
 #include "copier/gpu_copy.hpp"
 #include "copier/relay_buffers.hpp"
+#include "copier/slices.hpp"
 #include "memory/staging.hpp"
 #include "route/thresholds.hpp"
 
 namespace peerlane::copier {
 namespace {
 
-using memory::PinnedStaging;
+using memory::Staging;
 using route::Residence;
-
-/// A range cut into slices, which take turns in the slots of a buffer.
-class Slices {
- public:
-  Slices(layout::Range range, std::span<std::byte> buffer, std::size_t slots)
-      : range_(range), buffer_(buffer), slots_(slots), size_(buffer.size() / slots) {}
-
-  std::uint64_t count() const { return (range_.bytes + size_ - 1) / size_; }
-  std::uint64_t position(std::uint64_t slice) const { return range_.from + slice * size_; }
-  std::span<std::byte> staged(std::uint64_t slice) const {
-    return buffer_.subspan(slot(slice), bytes(slice));
-  }
-  Move packing(std::uint64_t slice) const { return {slot(slice), position(slice), bytes(slice)}; }
-  Move unpacking(std::uint64_t slice) const { return {position(slice), slot(slice), bytes(slice)}; }
-
- private:
-  std::uint64_t slot(std::uint64_t slice) const { return slice % slots_ * size_; }
-  std::uint64_t bytes(std::uint64_t slice) const { return std::min(size_, range_.bytes - slice * size_); }
-
-  layout::Range range_;
-  std::span<std::byte> buffer_;
-  std::size_t slots_;
-  std::uint64_t size_;
-};
 
 std::span<std::byte> host_buffer() {
   struct alignas(4096) Buffer : std::array<std::byte, route::thresholds::packed_slice> {};
@@ -62,8 +39,9 @@ void unpack_on_cpu(const Operand& dst, layout::Range range, const Stop& stop, co
   }
 }
 
-void pack_on_gpu(const Operand& src, layout::Range range, const Stop& stop, const SliceHandler& drain) {
-  const auto staging = PinnedStaging::borrow(PinnedStaging::Use::from_gpu, src.gpu, stop);
+void pack_on_gpu(const Operand& src, layout::Range range, const Stop& stop, const SliceHandler& drain,
+                 const void* peer) {
+  const auto staging = Staging::borrow({Staging::Use::sending, src.gpu, Residence::pinned, peer}, stop);
   if (!staging) return;
   const Operand buffer = Operand::of(staging->bytes(), Residence::pinned);
   const Slices slices(range, staging->bytes(), 2);
@@ -77,8 +55,9 @@ void pack_on_gpu(const Operand& src, layout::Range range, const Stop& stop, cons
   }
 }
 
-void unpack_on_gpu(const Operand& dst, layout::Range range, const Stop& stop, const SliceHandler& fill) {
-  const auto staging = PinnedStaging::borrow(PinnedStaging::Use::to_gpu, dst.gpu, stop);
+void unpack_on_gpu(const Operand& dst, layout::Range range, const Stop& stop, const SliceHandler& fill,
+                   const void* peer) {
+  const auto staging = Staging::borrow({Staging::Use::receiving, dst.gpu, Residence::pinned, peer}, stop);
   if (!staging) return;
   const Operand buffer = Operand::of(staging->bytes(), Residence::pinned);
   const Slices slices(range, staging->bytes(), 2);
@@ -124,18 +103,20 @@ void forward_slices(const Operand& dst, const Operand& src, layout::Range range,
       return operand;
     };
     forward(dst, as_seen_by(dst.gpu), as_seen_by(src.gpu), src, Slices(range, buffer, 2), stop);
-  } else if (const auto staging = PinnedStaging::borrow(PinnedStaging::Use::from_gpu, src.gpu, stop)) {
+  } else if (const auto staging = Staging::borrow({Staging::Use::sending, src.gpu}, stop)) {
     const Operand buffer = Operand::of(staging->bytes(), Residence::pinned);
     forward(dst, buffer, buffer, src, Slices(range, staging->bytes(), 2), stop);
   }
 }
 
-void pack_slices(const Operand& src, layout::Range range, const Stop& stop, const SliceHandler& drain) {
-  (src.on_gpu() ? pack_on_gpu : pack_on_cpu)(src, range, stop, drain);
+void pack_slices(const Operand& src, layout::Range range, const Stop& stop, const SliceHandler& drain,
+                 const void* peer) {
+  src.on_gpu() ? pack_on_gpu(src, range, stop, drain, peer) : pack_on_cpu(src, range, stop, drain);
 }
 
-void unpack_slices(const Operand& dst, layout::Range range, const Stop& stop, const SliceHandler& fill) {
-  (dst.on_gpu() ? unpack_on_gpu : unpack_on_cpu)(dst, range, stop, fill);
+void unpack_slices(const Operand& dst, layout::Range range, const Stop& stop, const SliceHandler& fill,
+                   const void* peer) {
+  dst.on_gpu() ? unpack_on_gpu(dst, range, stop, fill, peer) : unpack_on_cpu(dst, range, stop, fill);
 }
 
 }  // namespace peerlane::copier

@@ -57,7 +57,9 @@ struct AllocationProperties {
   int handle_types = 1;  // POSIX descriptor.
   Location location;
   void* win32_metadata = nullptr;
-  std::array<std::uint8_t, 8> flags{};
+  std::uint8_t compression = 0;
+  bool is_rdma_capable = false;
+  std::array<std::uint8_t, 6> other_flags{};
 };
 
 struct AccessDescription {
@@ -136,6 +138,8 @@ struct AccessDescription {
   X(cuModuleLoadData, ModuleHandle*, const void*)                                                         \
   X(cuModuleGetFunction, FunctionHandle*, ModuleHandle, const char*)                                      \
   X(cuFuncGetAttribute, int*, int, FunctionHandle)                                                        \
+  X(cuMemGetHandleForAddressRange, void*, Address, std::size_t, int, unsigned long long)                  \
+  X(cuFlushGPUDirectRDMAWrites, int, int)                                                                 \
   X(cuLaunchKernel, FunctionHandle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, \
     StreamHandle, void**, void**)
 

@@ -4,17 +4,16 @@
 
 #include <span>
 
-#include "os/fd.hpp"
-#include "os/waiting.hpp"
+#include "os/connected_socket.hpp"
 
 namespace peerlane::lanes {
 
 /// A reliable stream of bytes, both ways, for one thread at a time. It throws `PeerLost` once it is broken.
 class Channel {
  public:
-  enum class Flow { out, in };
+  using Flow = os::ByteStream::Flow;
 
-  explicit Channel(os::SharedFd socket) : socket_(std::move(socket)) {}
+  explicit Channel(os::SharedSocket socket) : socket_(std::move(socket)) {}
   Channel(const Channel&) = delete;
   Channel& operator=(const Channel&) = delete;
   virtual ~Channel() = default;
@@ -22,17 +21,18 @@ class Channel {
   /// Moves what can be moved without waiting, and returns how much. It is done with the buffers by then.
   virtual std::size_t move_some(Flow flow, std::span<const iovec> buffers) = 0;
 
-  /// False if nothing can be moved by the deadline. After that, `socket` turns readable when bytes come in.
+  /// False if nothing can be moved by the deadline. After that, `doorbell` turns readable when bytes come in.
   virtual bool wait(Flow flow, os::Deadline deadline) = 0;
+  virtual const os::Fd& doorbell() const { return socket_->fd(); }
 
   /// Shorter runs are better packed first.
   virtual std::uint64_t shortest_direct_run() const = 0;
 
-  /// Shutting it down breaks the channel.
-  const os::Fd& socket() const { return *socket_; }
+  /// Shutting it breaks the channel.
+  os::Socket& socket() const { return *socket_; }
 
  private:
-  os::SharedFd socket_;
+  os::SharedSocket socket_;
 };
 
 }  // namespace peerlane::lanes

@@ -1,9 +1,6 @@
 #pragma once
 
-#include <poll.h>
-
 #include "lanes/channel.hpp"
-#include "os/socket.hpp"
 #include "route/thresholds.hpp"
 
 namespace peerlane::lanes {
@@ -14,14 +11,14 @@ class SocketChannel final : public Channel {
   using Channel::Channel;
 
   std::size_t move_some(Flow flow, std::span<const iovec> buffers) override {
-    return flow == Flow::out ? os::send_some(socket(), buffers) : os::receive_some(socket(), buffers);
+    return flow == Flow::out ? socket().send_some(buffers, nullptr) : socket().receive_some(buffers, nullptr);
   }
 
-  bool wait(Flow flow, os::Deadline deadline) override {
-    return os::wait_for_fd(socket().get(), flow == Flow::out ? POLLOUT : POLLIN, deadline);
-  }
+  bool wait(Flow flow, os::Deadline deadline) override { return socket().wait(flow, deadline); }
 
-  std::uint64_t shortest_direct_run() const override { return route::thresholds::socket_run; }
+  std::uint64_t shortest_direct_run() const override {
+    return socket().is_encrypted() ? route::thresholds::tls_run : route::thresholds::socket_run;
+  }
 };
 
 }  // namespace peerlane::lanes

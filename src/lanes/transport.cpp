@@ -17,7 +17,7 @@ void Transport::read(const os::Process&, std::span<const iovec>, std::span<const
 }
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): lanes that carry keep the socket
-std::unique_ptr<Channel> Transport::carry(os::SharedFd, End) const {
+std::unique_ptr<Channel> Transport::carry(os::SharedSocket, const End&) const {
   throw Unsupported("this lane has no channels");
 }
 
@@ -29,6 +29,8 @@ const Transport& transport(Lane lane) {
       return cuda_ipc_transport();
     case Lane::shm:
       return shm_transport();
+    case Lane::rdma:
+      return rdma_transport();
     case Lane::tcp:
       return tcp_transport();
   }

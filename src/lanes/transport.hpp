@@ -1,10 +1,12 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 
 #include "lanes/channel.hpp"
 #include "memory/block.hpp"
 #include "os/process.hpp"
+#include "verbs/device.hpp"
 #include "wire/share_messages.hpp"
 
 namespace peerlane::lanes {
@@ -13,7 +15,17 @@ namespace peerlane::lanes {
 /// abilities; the others throw `Unsupported`.
 class Transport {
  public:
-  enum class End { asking, serving };
+  /// One end of a channel that is being made.
+  struct End {
+    bool asks = false;
+    /// The NICs that the asking end has chosen.
+    const route::Rail* rail = nullptr;
+    verbs::Wishes nics{};
+    /// The peer timeout.
+    os::Duration patience{};
+    /// Asked now and then while it waits for the other end.
+    std::function<bool()> give_up{};
+  };
 
   Transport() = default;
   Transport(const Transport&) = delete;
@@ -31,7 +43,7 @@ class Transport {
   virtual void read(const os::Process& owner, std::span<const iovec> near, std::span<const iovec> far) const;
 
   /// Carry: makes a channel out of an authenticated socket.
-  virtual std::unique_ptr<Channel> carry(os::SharedFd socket, End end) const;
+  virtual std::unique_ptr<Channel> carry(os::SharedSocket socket, const End& end) const;
 };
 
 const Transport& transport(Lane lane);
@@ -40,6 +52,7 @@ const Transport& transport(Lane lane);
 const Transport& local_transport();
 const Transport& cuda_ipc_transport();
 const Transport& shm_transport();
+const Transport& rdma_transport();
 const Transport& tcp_transport();
 
 }  // namespace peerlane::lanes

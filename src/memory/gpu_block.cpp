@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "cuda/gpu.hpp"
+#include "cuda/gpudirect.hpp"
 #include "cuda/handles.hpp"
 #include "memory/reaper.hpp"
 #include "peerlane/error.hpp"
@@ -112,8 +113,10 @@ cuda::AllocationHandle import_chunk(const ChunkHandle& chunk) {
 
 /// With a fabric handle too, if the driver will. Only trying tells: GPUs claim them where no IMEX channel is.
 cuda::Result create(cuda::AllocationHandle& handle, std::uint64_t size, int gpu) {
+  const bool for_nics = cuda::gpudirect_claims(gpu).covers_cumem;
   const auto attempt = [&](int handle_types) {
-    const cuda::AllocationProperties properties{.handle_types = handle_types, .location = {.id = gpu}};
+    const cuda::AllocationProperties properties{
+        .handle_types = handle_types, .location = {.id = gpu}, .is_rdma_capable = for_nics};
     return driver().cuMemCreate(&handle, size, &properties, 0);
   };
   const bool has_both = attempt(handle_type::descriptor | handle_type::fabric) == cuda::success;

@@ -21,7 +21,7 @@ void attempt(Receive& receive, Step&& step) {
 }
 
 void check_fit(Receive& receive, const Arrival& arrival, std::uint64_t bytes) {
-  receive.status()->describe(letter_summary(receive.posting().peer->terms(), bytes));
+  receive.status()->describe(letter_summary(*receive.posting().peer, bytes));
   if (bytes <= receive.posting().bytes()) return;
   receive.answer_to = arrival.from;
   throw Error(fmt::format("a message of {} bytes, with tag {}, does not fit into the receive's {} bytes",

@@ -15,21 +15,28 @@ std::optional<std::span<char>> in_place(const shares::View& view) {
   return std::span(reinterpret_cast<char*>(*address), view.selection().nbytes());
 }
 
-Lane letter_lane(const peers::Terms& terms) {
+Lane letter_lane(const peers::Peer& peer) {
+  const peers::Terms& terms = peer.terms();
   const route::LaneSet lanes = terms.common_lanes();
-  if (terms.distance == route::Distance::network) return Lane::tcp;
+  if (terms.distance == route::Distance::network)
+    return peer.is_heard_by_rdma() || !lanes.has(Lane::tcp) ? Lane::rdma : Lane::tcp;
   if (terms.distance == route::Distance::same_process && lanes.has(Lane::local)) return Lane::local;
-  return lanes.has(Lane::shm) ? Lane::shm : lanes.has(Lane::tcp) ? Lane::tcp : Lane::cuda_ipc;
+  for (const Lane lane : {Lane::shm, Lane::tcp, Lane::rdma}) {
+    if (lanes.has(lane)) return lane;
+  }
+  return Lane::cuda_ipc;
 }
+
+bool has_envelope_ring(Lane lane) { return lane != Lane::tcp && lane != Lane::rdma; }
 
 transfer::Status::Summary letter_summary(Lane lane, std::uint64_t bytes) {
   return {nullptr, bytes, lane,
-          lane == Lane::tcp ? "a small message, on the control connection"
-                            : "a small message, through a shared ring"};
+          has_envelope_ring(lane) ? "a small message, through a shared ring"
+                                  : "a small message, on the control connection"};
 }
 
-transfer::Status::Summary letter_summary(const peers::Terms& terms, std::uint64_t bytes) {
-  return letter_summary(letter_lane(terms), bytes);
+transfer::Status::Summary letter_summary(const peers::Peer& peer, std::uint64_t bytes) {
+  return letter_summary(letter_lane(peer), bytes);
 }
 
 transfer::SharedStatus finished_letter(Lane lane, std::uint64_t bytes) {

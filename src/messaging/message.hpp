@@ -45,11 +45,12 @@ struct Passes {
 };
 
 /// The lane by which envelopes reach a peer, and so small messages.
-Lane letter_lane(const peers::Terms& terms);
+Lane letter_lane(const peers::Peer& peer);
+bool has_envelope_ring(Lane lane);
 
 /// How a small message went.
 transfer::Status::Summary letter_summary(Lane lane, std::uint64_t bytes);
-transfer::Status::Summary letter_summary(const peers::Terms& terms, std::uint64_t bytes);
+transfer::Status::Summary letter_summary(const peers::Peer& peer, std::uint64_t bytes);
 transfer::SharedStatus finished_letter(Lane lane, std::uint64_t bytes);
 
 /// A view of bytes in host memory, which it keeps alive.

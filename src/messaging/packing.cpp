@@ -111,7 +111,7 @@ std::optional<Outbox::Slot> await_room(Sender& sender, Send& send) {
 void pack(const Services& services, const std::shared_ptr<Sender>& sender, const SharedSend& send,
           sync::Prerequisites after, const cuda::CallerStream* stream,
           const std::optional<Outbox::Slot>& slot) {
-  send->status()->describe(letter_summary(sender->peer()->terms(), send->posting().bytes()));
+  send->status()->describe(letter_summary(*sender->peer(), send->posting().bytes()));
   sender->enlist(send);
   try {
     if (!send->status()->has_failed()) Packer(services, sender, send, std::move(after), stream).pack(slot);

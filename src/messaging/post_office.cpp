@@ -98,7 +98,7 @@ PostOffice::Receipt PostOffice::receive(Posting posting, sync::Prerequisites aft
   std::shared_ptr<Receiver> receiver = receiver_for(posting.peer);
   const auto make_receive = [this, has_stream = stream.has_value()](Posting asked, const SharedStatus& status,
                                                                     sync::Prerequisites awaited) {
-    status->describe(letter_summary(asked.peer->terms(), 0));
+    status->describe(letter_summary(*asked.peer, 0));
     auto receive = std::make_shared<Receive>(std::move(asked), status, services_.engine.traffic());
     await_order(receive, std::move(awaited));
     receive->is_ready = receive->is_ready && !has_stream;

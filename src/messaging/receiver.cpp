@@ -27,7 +27,7 @@ bool copy_in_place(Receive& receive, const EnvelopeView& envelope) {
   const std::optional<std::span<char>> buffer = in_place(*receive.posting().view);
   if (!buffer || buffer->size() < envelope.body.size()) return false;
   envelope.body.copy(buffer->data(), envelope.body.size());
-  receive.status()->describe(letter_summary(receive.posting().peer->terms(), envelope.body.size()));
+  receive.status()->describe(letter_summary(*receive.posting().peer, envelope.body.size()));
   return true;
 }
 
@@ -177,8 +177,7 @@ void Receiver::on(const peers::SharedPeer& from, const wire::EnvelopeRing& ring)
   const Turn turn(*this, Turn::By::control_thread);
   hear(from);
   if (inbound_.ring) wire::throw_malformed();
-  inbound_.letters =
-      &traffic_.ledger.letters_for(*from, letter_lane(from->terms()), transfer::Ledger::Bound::in);
+  inbound_.letters = &traffic_.ledger.letters_for(*from, letter_lane(*from), transfer::Ledger::Bound::in);
   inbound_.ring = std::move(mapped);
 }
 
@@ -213,7 +212,7 @@ void Receiver::on(const peers::SharedPeer& from, const wire::Withdrawn& withdraw
       if (arrival.envelope.serial != withdrawn.serial || arrival.from.lock() != from) continue;
       repay(arrival.envelope.body.size());
       unreceived_.erase(entry);
-      return from->send(wire::Taken{withdrawn.serial, letter_lane(from->terms()), cancelled});
+      return from->send(wire::Taken{withdrawn.serial, letter_lane(*from), cancelled});
     }
     if (const auto node = inbound_.fetching.extract(withdrawn.serial)) fetching = node.mapped().lock();
   }

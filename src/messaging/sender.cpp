@@ -22,9 +22,8 @@ void describe_fetched(Send& send, Lane lane) {
 Sender::Sender(peers::SharedPeer peer, const Services& services)
     : peer_(std::move(peer)),
       outbox_(services.shelf, peer_->terms().session),
-      letters_(services.engine.traffic().ledger.letters_for(*peer_, letter_lane(peer_->terms()),
-                                                            transfer::Ledger::Bound::out)) {
-  if (letter_lane(peer_->terms()) == Lane::tcp) return;
+      ledger_(services.engine.traffic().ledger) {
+  if (!has_envelope_ring(letter_lane(*peer_))) return;
   try {
     ring_ = std::make_shared<EnvelopeRing>();
   } catch (const Error& error) {
@@ -69,8 +68,11 @@ std::optional<Lane> Sender::send_at_once(std::int64_t tag, std::string_view lett
   const std::lock_guard lock(mutex_);
   if (credit_ <= 0 || queued_.contains(tag) || peer_->is_lost()) return std::nullopt;
   emit(tag, Kind::letter, letter);
-  letters_.add(letter.size());
-  return letters_.lane;
+  // Between machines, the lane changes as rails come and go.
+  if (letters_ == nullptr || (!ring_ && letters_->lane != letter_lane(*peer_)))
+    letters_ = &ledger_.letters_for(*peer_, letter_lane(*peer_), transfer::Ledger::Bound::out);
+  letters_->add(letter.size());
+  return letters_->lane;
 }
 
 void Sender::enlist(const SharedSend& send) {

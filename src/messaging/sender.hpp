@@ -85,7 +85,8 @@ class Sender : public std::enable_shared_from_this<Sender> {
   peers::SharedPeer peer_;
   Outbox outbox_;
   std::shared_ptr<EnvelopeRing> ring_;
-  transfer::Ledger::Letters& letters_;
+  transfer::Ledger& ledger_;
+  transfer::Ledger::Letters* letters_ = nullptr;
 
   std::mutex mutex_;
   Queue queued_;

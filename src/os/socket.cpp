@@ -8,6 +8,7 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <cstring>
@@ -38,8 +39,7 @@ Fd new_socket(int family) {
   return Fd::checked(::socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "creating a socket");
 }
 
-void enable(const Fd& socket, int level, int option) {
-  const int on = 1;
+void enable(const Fd& socket, int level, int option, int on = 1) {
   ::setsockopt(socket.get(), level, option, &on, sizeof on);
 }
 
@@ -50,15 +50,26 @@ int read_option(const Fd& socket, int option) {
   return value;
 }
 
-template <class Thrown>
-AddressList resolve(const Endpoint& endpoint) {
+AddressList resolve(const Endpoint& endpoint, int flags = AI_NUMERICHOST) {
   addrinfo hints{};
+  hints.ai_flags = flags;
   hints.ai_socktype = SOCK_STREAM;
   addrinfo* found = nullptr;
   const int error =
       ::getaddrinfo(endpoint.host.c_str(), std::to_string(endpoint.port).c_str(), &hints, &found);
-  if (error != 0) throw Thrown(fmt::format("cannot resolve '{}': {}", endpoint.host, ::gai_strerror(error)));
+  if (error != 0)
+    throw PeerLost(fmt::format("cannot resolve '{}': {}", endpoint.host, ::gai_strerror(error)));
   return {found, ::freeaddrinfo};
+}
+
+Endpoint endpoint_of(const sockaddr* address, socklen_t size) {
+  std::array<char, NI_MAXHOST> host{};
+  std::array<char, NI_MAXSERV> port{};
+  if (::getnameinfo(address, size, host.data(), host.size(), port.data(), port.size(),
+                    NI_NUMERICHOST | NI_NUMERICSERV) != 0) {
+    throw_errno("reading a socket's address");
+  }
+  return {host.data(), static_cast<std::uint16_t>(std::stoi(port.data()))};
 }
 
 msghdr message_of(std::span<const iovec> buffers) {
@@ -105,9 +116,20 @@ Fd connect_unix(std::string_view name, Deadline deadline) {
   return socket;
 }
 
+std::vector<std::string> numeric_hosts(const std::string& host) {
+  const AddressList addresses = resolve({host}, 0);
+  std::vector<std::string> hosts;
+  for (const addrinfo* address = addresses.get(); address != nullptr; address = address->ai_next) {
+    std::string number = endpoint_of(address->ai_addr, address->ai_addrlen).host;
+    if (std::ranges::count(hosts, number) == 0) hosts.push_back(std::move(number));
+  }
+  return hosts;
+}
+
 Fd listen_tcp(const Endpoint& endpoint) {
-  const AddressList address = resolve<std::invalid_argument>(endpoint);
+  const AddressList address = resolve(endpoint);
   Fd socket = new_socket(address->ai_family);
+  if (address->ai_family == AF_INET6) enable(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
   enable(socket, SOL_SOCKET, SO_REUSEADDR);
   enable(socket, IPPROTO_TCP, TCP_NODELAY);  // Accepted sockets inherit it.
   if (::bind(socket.get(), address->ai_addr, address->ai_addrlen) != 0 ||
@@ -117,10 +139,12 @@ Fd listen_tcp(const Endpoint& endpoint) {
   return socket;
 }
 
-Fd connect_tcp(const Endpoint& endpoint, const std::function<bool()>& give_up) {
+Fd connect_tcp(const Endpoint& endpoint, const std::function<bool()>& give_up, const std::string& interface) {
   using namespace std::chrono_literals;
-  const AddressList address = resolve<PeerLost>(endpoint);
+  const AddressList address = resolve(endpoint);
   Fd socket = new_socket(address->ai_family);
+  if (!interface.empty())
+    ::setsockopt(socket.get(), SOL_SOCKET, SO_BINDTODEVICE, interface.data(), interface.size());
   enable(socket, IPPROTO_TCP, TCP_NODELAY);
   if (::connect(socket.get(), address->ai_addr, address->ai_addrlen) != 0 && errno != EINPROGRESS) {
     throw PeerLost(describe_errno(errno));
@@ -136,14 +160,23 @@ Endpoint local_endpoint(const Fd& socket) {
   sockaddr_storage storage{};
   auto* address = reinterpret_cast<sockaddr*>(&storage);
   socklen_t size = sizeof storage;
-  std::array<char, NI_MAXHOST> host{};
-  std::array<char, NI_MAXSERV> port{};
-  if (::getsockname(socket.get(), address, &size) != 0 ||
-      ::getnameinfo(address, size, host.data(), host.size(), port.data(), port.size(),
-                    NI_NUMERICHOST | NI_NUMERICSERV) != 0) {
-    throw_errno("reading a socket's address");
-  }
-  return {host.data(), static_cast<std::uint16_t>(std::stoi(port.data()))};
+  if (::getsockname(socket.get(), address, &size) != 0) throw_errno("reading a socket's address");
+  return endpoint_of(address, size);
+}
+
+std::optional<IpAddress> source_towards(const std::string& host) {
+  constexpr std::uint16_t any_port = 9;
+  const AddressList address = resolve({host, any_port});
+  const Fd socket(::socket(address->ai_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  if (::connect(socket.get(), address->ai_addr, address->ai_addrlen) != 0) return std::nullopt;
+  return IpAddress::parse(local_endpoint(socket).host);
+}
+
+Duration round_trip_time(const Fd& socket) {
+  tcp_info info{};
+  socklen_t size = sizeof info;
+  ::getsockopt(socket.get(), IPPROTO_TCP, TCP_INFO, &info, &size);
+  return std::chrono::microseconds(info.tcpi_rtt);
 }
 
 Fd accept_from(const Fd& listener) {

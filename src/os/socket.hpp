@@ -11,8 +11,10 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "os/fd.hpp"
+#include "os/ip_address.hpp"
 #include "os/waiting.hpp"
 
 namespace peerlane::os {
@@ -28,12 +30,22 @@ std::string to_string(const Endpoint& endpoint);
 Fd listen_unix(std::string_view name);
 Fd connect_unix(std::string_view name, Deadline deadline);
 
+/// The addresses that a host's name or number stands for. It may block.
+std::vector<std::string> numeric_hosts(const std::string& host);
+
+/// The host is numeric. "::" takes IPv4 too.
 Fd listen_tcp(const Endpoint& endpoint);
-/// `give_up` is asked now and then while it waits.
-Fd connect_tcp(const Endpoint& endpoint, const std::function<bool()>& give_up);
+/// The host is numeric. `give_up` is asked now and then while it waits. With an `interface` it leaves by that
+/// one, where the kernel allows.
+Fd connect_tcp(const Endpoint& endpoint, const std::function<bool()>& give_up,
+               const std::string& interface = {});
 
 /// The numeric address and the port that a TCP socket is bound to.
 Endpoint local_endpoint(const Fd& socket);
+/// The address from which this machine would reach a numeric host. Nothing if it has no route. Sends nothing.
+std::optional<IpAddress> source_towards(const std::string& host);
+/// Zero for a Unix socket.
+Duration round_trip_time(const Fd& socket);
 
 /// An empty descriptor if nobody waits. Throws if the process is out of descriptors or memory.
 Fd accept_from(const Fd& listener);

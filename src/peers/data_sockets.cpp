@@ -3,6 +3,17 @@
 #include "peerlane/error.hpp"
 
 namespace peerlane::peers {
+namespace {
+
+/// Null where a link of that lane has a Unix socket.
+Rail* tcp_rail_of(Peer& peer, Lane lane, std::uint16_t interface) {
+  if (lane != Lane::tcp && peer.terms().distance != route::Distance::network) return nullptr;
+  Rail* rail = peer.rails().tcp_rail(interface);
+  if (rail == nullptr) wire::throw_malformed();
+  return rail;
+}
+
+}  // namespace
 
 DataSockets::DataSockets(Roster& roster, Dialler& dialler, os::ThreadPool& threads, os::Duration patience,
                          Serve serve)
@@ -10,48 +21,99 @@ DataSockets::DataSockets(Roster& roster, Dialler& dialler, os::ThreadPool& threa
   roster.on<wire::WantSocket>([this, &threads](const SharedPeer& peer, const wire::WantSocket& wish) {
     threads.submit([this, peer, wish] { dial_for(peer, wish); });
   });
-  roster.on<wire::NoSocket>([this](const SharedPeer& peer, const wire::NoSocket& answer) {
-    if (const Pending pending = claim({peer.get(), answer.request}))
-      pending->settle(wire::from_peer(answer.failure));
+  roster.on<wire::SocketAnswer>([this](const SharedPeer& peer, const wire::SocketAnswer& said) {
+    answer({peer.get(), said.link},
+           said.failure ? std::optional(wire::from_peer(*said.failure)) : std::nullopt);
+  });
+  roster.on<wire::Drained>([this](const SharedPeer& peer, wire::Drained drained) {
+    answer({peer.get(), drained.link}, std::nullopt);
   });
 }
 
-os::SharedFd DataSockets::open(const SharedPeer& peer, Lane lane) {
-  if (peer->terms().endpoints) return dialler_.dial_data(*peer, lane, 0);
-  const auto pending = std::make_shared<sync::Promise<os::SharedFd>>();
-  Key key;
-  {
-    const std::lock_guard lock(mutex_);
-    key = {peer.get(), ++requests_made_};
-    wanted_[key] = pending;
-  }
-  peer->send(wire::WantSocket{key.second, lane});
-  os::poll_until(os::Clock::now() + patience_, [&] { return pending->is_settled() || peer->is_lost(); });
-  claim(key);
+DataSockets::Opened DataSockets::open(const SharedPeer& peer, Rail& rail, const os::Task& idle) {
+  const Dialler::Errand errand{wire::Purpose::dialler_asks, rail.lane(), ++links_made_,
+                               way_for(*peer, rail, idle)};
+  const os::SharedSocket socket =
+      peer->terms().is_dialler ? dialler_.dial_again(peer, errand, idle) : have_dialled(peer, errand, idle);
+  if (errand.rail != nullptr) errand.rail->adopt(socket);
+  return {socket, errand.lane, errand.link};
+}
+
+void DataSockets::drain(const SharedPeer& peer, std::uint64_t link) {
+  if (!ask(peer, wire::Drain{link}, [] { return false; })->is_settled())
+    peer->drop("it did not end a data connection that had broken");
   peer->throw_if_lost();
-  if (!pending->is_settled()) peer->lost_because("it did not open a data connection").raise();
-  if (pending->failure()) pending->failure()->raise();
+}
+
+void DataSockets::arrived(const SharedPeer& peer, const wire::Hello& hello, const os::SharedSocket& socket) {
+  if (hello.purpose == wire::Purpose::dialler_asks) {
+    if (Rail* rail = tcp_rail_of(*peer, hello.lane, hello.interface)) rail->adopt(socket);
+    return serve_(peer, {socket, hello.lane, hello.link});
+  }
+  const std::lock_guard lock(mutex_);
+  const auto asked = asked_.find({peer.get(), hello.link});
+  if (asked != asked_.end()) asked->second->value = socket;
+}
+
+Rail* DataSockets::way_for(Peer& peer, Rail& rail, const os::Task& idle) const {
+  if (rail.lane() == Lane::tcp) return &rail;
+  if (peer.terms().distance != route::Distance::network) return nullptr;
+  Rail* way = nullptr;
+  os::poll_until(os::Clock::now() + patience_, [&] {
+    way = peer.rails().any_tcp_rail();
+    if (way == nullptr) idle();
+    return way != nullptr || peer.is_lost();
+  });
+  if (way == nullptr) throw PeerLost("no IP interface reaches the peer, and setting up a link needs one");
+  return way;
+}
+
+/// It waits to hear that the socket is being served, so that a `Drain` cannot come before its link.
+os::SharedSocket DataSockets::have_dialled(const SharedPeer& peer, const Dialler::Errand& errand,
+                                           const os::Task& idle) {
+  const Rail* rail = errand.rail;
+  const wire::WantSocket wish{errand.link, errand.lane,
+                              rail != nullptr ? rail->plan.interface : std::uint16_t{}};
+  const Pending pending = ask(peer, wish, [&] { return idle(), rail != nullptr && rail->is_cut(); });
+  peer->throw_if_lost();
+  if (pending->is_settled() && pending->failure()) pending->failure()->raise();
+  if (!pending->is_settled() || !pending->value) throw PeerLost("the peer did not open a data connection");
   return pending->value;
 }
 
-void DataSockets::arrived(const SharedPeer& peer, const wire::Hello& hello, os::SharedFd socket) {
-  if (hello.request == 0) return serve_(peer, hello.lane, std::move(socket));
-  if (const Pending pending = claim({peer.get(), hello.request}))
-    pending->keep([&] { return std::move(socket); });
-}
-
 void DataSockets::dial_for(const SharedPeer& peer, const wire::WantSocket& wish) {
+  wire::SocketAnswer said{wish.link};
   try {
-    serve_(peer, wish.lane, dialler_.dial_data(*peer, wish.lane, wish.request));
+    Rail* rail = tcp_rail_of(*peer, wish.lane, wish.interface);
+    const os::SharedSocket socket =
+        dialler_.dial_again(peer, {wire::Purpose::listener_asks, wish.lane, wish.link, rail});
+    if (rail != nullptr) rail->adopt(socket);
+    serve_(peer, {socket, wish.lane, wish.link});
   } catch (const Error&) {
-    peer->send(wire::NoSocket{wish.request, os::Failure::current()});
+    said.failure = os::Failure::current();
   }
+  peer->send(said);
 }
 
-DataSockets::Pending DataSockets::claim(const Key& key) {
+template <class Message>
+DataSockets::Pending DataSockets::ask(const SharedPeer& peer, const Message& question,
+                                      const std::function<bool()>& give_up) {
+  const Key key{peer.get(), question.link};
+  auto pending = std::make_shared<sync::Promise<os::SharedSocket>>();
+  std::unique_lock lock(mutex_);
+  asked_[key] = pending;
+  lock.unlock();
+  peer->send(question);
+  os::poll_until(os::Clock::now() + patience_,
+                 [&] { return pending->is_settled() || peer->is_lost() || give_up(); });
+  lock.lock();
+  asked_.erase(key);
+  return pending;
+}
+
+void DataSockets::answer(const Key& key, std::optional<os::Failure> failure) {
   const std::lock_guard lock(mutex_);
-  const auto node = wanted_.extract(key);
-  return node ? node.mapped() : nullptr;
+  if (const auto asked = asked_.extract(key)) asked.mapped()->settle(std::move(failure));
 }
 
 }  // namespace peerlane::peers

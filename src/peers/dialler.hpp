@@ -1,6 +1,6 @@
 #pragma once
 
-#include "peers/handshake.hpp"
+#include "peers/call.hpp"
 #include "peers/roster.hpp"
 #include "sync/requests.hpp"
 
@@ -16,8 +16,18 @@ class Dialler {
   /// by it, with the same lanes.
   SharedPeer connect(const wire::Ticket& ticket, route::LaneSet lanes, os::Deadline deadline);
 
-  /// One more authenticated socket to a peer that this side dialled. Blocks.
-  os::SharedFd dial_data(const Peer& peer, Lane lane, std::uint64_t request);
+  /// What a further socket is for.
+  struct Errand {
+    wire::Purpose purpose;
+    Lane lane;
+    std::uint64_t link = 0;
+    /// A TCP rail. Without one it is a Unix socket.
+    Rail* rail = nullptr;
+  };
+
+  /// One more authenticated socket to a peer that this side dialled. Blocks, and meanwhile runs `idle` now
+  /// and then, on this thread.
+  os::SharedSocket dial_again(const SharedPeer& peer, const Errand& errand, const os::Task& idle = {});
 
  private:
   /// Held by those who are dialling one context, or waiting to.
@@ -27,6 +37,7 @@ class Dialler {
   };
 
   SharedPeer dial(const wire::Ticket& ticket, route::LaneSet lanes);
+  std::unique_ptr<Call> reach(const wire::Ticket& ticket);
   SharedPeer existing(const wire::Ticket& ticket, route::LaneSet lanes) const;
   std::shared_ptr<Turn> turn_for(const wire::ContextId& context);
 

@@ -12,11 +12,14 @@ namespace peerlane::peers {
 class Transcript {
  public:
   Transcript(const wire::Bits128& secret, const wire::Frame& hello, const wire::Challenge& challenge)
-      : secret_(secret), text_(wire::encode(hello.body, challenge.version, challenge.nonce)) {}
+      : secret_(secret),
+        text_(wire::encode(hello.body, challenge.version, challenge.nonce, challenge.lanes,
+                           challenge.encrypts)) {}
 
   wire::Bits128 listener_proof() const { return wire::sign(secret_, "listener", text_); }
   wire::Bits128 dialler_proof() const { return wire::sign(secret_, "dialler", text_); }
   wire::Bits128 session_key() const { return wire::sign(secret_, "session key", text_); }
+  os::Tls::Key tls_key() const;
   std::uint64_t session() const {
     return wire::decode<std::uint64_t>(wire::encode(wire::sign(secret_, "session", text_)));
   }
@@ -26,21 +29,30 @@ class Transcript {
   std::string text_;
 };
 
-/// A handshake's frames are small, so a fresh socket takes them whole.
-void send_whole(const os::Fd& socket, const wire::Frame& frame);
+/// One side of a new peer's handshake.
+struct Meeting {
+  const Identity& self;
+  bool is_dialler = false;
+  /// Those of the context, or fewer.
+  route::LaneSet lanes;
+  const os::Socket& socket;
+  bool peer_encrypts = false;
 
-/// Fills in the introduction of a `Proof` or a `Welcome`.
-template <class Message>
-void introduce(Message& message, const Identity& self, route::LaneSet lanes, const os::Fd& socket) {
-  const bool same_machine = os::unix_peer(socket).has_value();
-  const auto patience = std::chrono::duration_cast<std::chrono::microseconds>(self.peer_timeout);
-  message.introduction = {self.id, lanes, static_cast<std::uint64_t>(patience.count()), os::address_space(),
-                          same_machine ? reinterpret_cast<std::uint64_t>(&os::address_space()) : 0};
-  if (same_machine) message.attached = os::Process::own_pidfd();
-}
+  /// `peer_lanes` tell whether it is worth looking for RDMA ports.
+  wire::Introduction introduce(route::LaneSet peer_lanes) const;
+  /// Null unless the peer is on this machine.
+  os::SharedFd pidfd() const;
 
-/// Finds out by trial how near the peer is. Throws `Unsupported` if no lane is common to both and can reach.
-Terms agree(const Transcript& transcript, const os::Fd& socket, route::LaneSet own_lanes,
-            const wire::Introduction& theirs, os::SharedFd pidfd);
+  /// Finds out by trial how near the peer is. Throws `Unsupported` if no lane is common to both and can
+  /// reach. The terms have all rails but those of TCP.
+  Terms agree(const Transcript& transcript, const wire::Introduction& ours, const wire::Introduction& theirs,
+              os::SharedFd their_pidfd) const;
+};
+
+/// What is thrown, on both sides, when only one of them encrypts.
+[[noreturn]] void refuse_unencrypted(bool listener_encrypts);
+
+/// A NIC that a peer has described, made safe to show.
+route::Nic from_peer(route::Nic nic);
 
 }  // namespace peerlane::peers

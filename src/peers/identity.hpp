@@ -2,6 +2,7 @@
 
 #include "os/waiting.hpp"
 #include "route/lanes.hpp"
+#include "verbs/device.hpp"
 #include "wire/codec.hpp"
 #include "wire/ticket.hpp"
 
@@ -10,7 +11,12 @@ namespace peerlane::peers {
 /// Who a context is, and the terms on which it meets others.
 class Identity {
  public:
-  Identity(route::LaneSet allowed, os::Duration timeout) : lanes(allowed), peer_timeout(timeout) {}
+  /// Of options that have their defaults filled in.
+  explicit Identity(const Options& options)
+      : lanes(route::LaneSet::of(*options.lanes)),
+        peer_timeout(std::chrono::ceil<os::Duration>(*options.peer_timeout)),
+        encrypts(*options.encrypt),
+        nics{options.nics, options.gid_index} {}
 
   /// Each ticket's secret is derived, so a revoked token can still be told from a forged one.
   wire::Bits128 secret_of(std::uint64_t share) const {
@@ -20,6 +26,8 @@ class Identity {
   const wire::ContextId id = wire::random_bits();
   const route::LaneSet lanes;
   const os::Duration peer_timeout;
+  const bool encrypts;
+  const verbs::Wishes nics;
 
  private:
   wire::Bits128 master_ = wire::random_bits();

@@ -2,6 +2,7 @@
 
 #include "os/log.hpp"
 #include "peerlane/error.hpp"
+#include "peers/rail_plans.hpp"
 
 namespace peerlane::peers {
 namespace {
@@ -9,22 +10,25 @@ namespace {
 constexpr std::size_t max_visitors = 512;
 
 /// Tells the visitor of the exception being handled, if it still listens.
-void refuse(const os::Fd& socket) {
+void refuse(os::Socket& socket) {
   const wire::Refusal refusal{os::Failure::current()};
   os::log(LogLevel::debug, "refused a connection: {}", refusal.failure.message);
   try {
-    send_whole(socket, wire::to_frame(refusal));
+    if (socket.is_ready()) wire::send_whole(socket, wire::to_frame(refusal));
   } catch (const PeerLost&) {  // NOLINT(bugprone-empty-catch)
   }
 }
 
 }  // namespace
 
-Listener::Listener(const Identity& self, std::string_view listen, os::Reactor& reactor, Roster& roster)
+Listener::Listener(const Identity& self, const Options& options, os::Reactor& reactor, Roster& roster)
     : self_(self), reactor_(reactor), roster_(roster), unix_(os::listen_unix(socket_name(self.id))) {
-  if (listen == "local" && !self.lanes.has(Lane::tcp)) return;
+  const std::string& listen = *options.listen;
+  if (listen == "local" && !self.lanes.has(Lane::tcp) && !options.advertise) return;
+  // Opening the devices takes a while, which the control thread does not have.
+  if (listen != "local" && self.lanes.has(Lane::rdma)) verbs::survey(self.nics);
   try {
-    tcp_ = listen_as(listen);
+    tcp_ = listen_as(listen, options.advertise.value_or(""));
   } catch (const Error& error) {
     if (listen != "local") throw;
     os::log(LogLevel::info, "going without TCP on loopback: {}", error.what());
@@ -34,17 +38,17 @@ Listener::Listener(const Identity& self, std::string_view listen, os::Reactor& r
 void Listener::start(Hooks hooks) {
   hooks_ = std::move(hooks);
   watch(unix_);
-  if (tcp_.socket) watch(tcp_.socket);
+  for (const os::Fd& socket : tcp_.sockets) watch(socket);
 }
 
 std::string Listener::ticket_for(std::uint64_t share) const {
-  return wire::to_text({self_.id, share, self_.secret_of(share), tcp_.endpoints});
+  return wire::to_text({self_.id, share, self_.secret_of(share), tcp_.endpoints, network_namespace_});
 }
 
 void Listener::close() {
   visitors_.clear();
   unix_ = {};
-  tcp_.socket = {};
+  tcp_.sockets.clear();
 }
 
 void Listener::watch(const os::Fd& listener) {
@@ -63,14 +67,15 @@ void Listener::accept_from(const os::Fd& listener) {
   }
   if (!socket) return;
   if (visitors_.size() == max_visitors) dismiss(visitors_.begin());
-  const Visit visit = visitors_.insert(visitors_.end(), {os::share(std::move(socket))});
+  const Visit visit = visitors_.insert(visitors_.end(), {std::make_shared<os::Socket>(std::move(socket))});
   visit->patience = reactor_.at(os::Clock::now() + self_.peer_timeout, [this, visit] { dismiss(visit); });
-  reactor_.watch(visit->socket->get(), [this, visit] { read_from(visit); });
+  reactor_.watch(visit->socket->fd().get(), [this, visit] { read_from(visit); });
 }
 
 void Listener::read_from(Visit visit) {
   std::optional<wire::Proof> proof;
   try {
+    if (!visit->socket->is_ready()) return;
     const std::optional<wire::Frame> frame = visit->reader.read(*visit->socket);
     if (!frame) return;
     if (!visit->transcript) return challenge(*visit, *frame);
@@ -80,7 +85,10 @@ void Listener::read_from(Visit visit) {
   }
   const Visitor visitor = dismiss(visit);
   try {
-    if (proof) admit(visitor, *proof);
+    if (!proof) return;
+    if (!wire::same_proof(proof->proof, visitor.transcript->dialler_proof()))
+      throw AccessDenied("the secret is wrong");
+    visitor.hello.purpose == wire::Purpose::control ? admit(visitor, *proof) : admit_again(visitor, *proof);
   } catch (const std::exception&) {
     refuse(*visitor.socket);
   }
@@ -102,9 +110,15 @@ void Listener::challenge(Visitor& visitor, const wire::Frame& hello) {
   visitor.hello = wire::from_frame<wire::Hello>(hello);
   if (visitor.hello.target != self_.id) throw PeerLost("another context listens there now");
 
-  wire::Challenge challenge{std::min(newest, wire::newest_version), wire::random_bits()};
+  const bool by_tcp = !os::unix_peer(visitor.socket->fd());
+  if (by_tcp && visitor.hello.encrypts != self_.encrypts) refuse_unencrypted(self_.encrypts);
+
+  wire::Challenge challenge{
+      std::min(newest, wire::newest_version), wire::random_bits(), {}, self_.lanes, self_.encrypts};
   challenge.proof = visitor.transcript.emplace(secret_for(visitor.hello), hello, challenge).listener_proof();
-  send_whole(*visitor.socket, wire::to_frame(challenge));
+  wire::send_whole(*visitor.socket, wire::to_frame(challenge));
+  if (by_tcp && self_.encrypts)
+    visitor.socket->start_tls(visitor.transcript->tls_key(), os::Tls::Role::server);
 }
 
 wire::Bits128 Listener::secret_for(const wire::Hello& hello) const {
@@ -116,27 +130,41 @@ wire::Bits128 Listener::secret_for(const wire::Hello& hello) const {
 
 void Listener::admit(const Visitor& visitor, const wire::Proof& proof) {
   const wire::Hello& hello = visitor.hello;
-  if (!wire::same_proof(proof.proof, visitor.transcript->dialler_proof()))
-    throw AccessDenied("the secret is wrong");
-  wire::Welcome welcome;
-  if (hello.purpose != wire::Purpose::control) {
-    const SharedPeer peer = roster_.find_session(hello.credential);
-    if (!peer) throw PeerLost("it has given this connection up");
-    send_whole(*visitor.socket, wire::to_frame(welcome));
-    return hooks_.data_socket(peer, hello, visitor.socket);
-  }
   if (roster_.is_closed()) throw PeerLost("it closed its context");
   const bool by_address = hello.credential == wire::Ticket::address;
   if (!by_address) hooks_.check_share(hello.credential);
-  Terms terms = agree(*visitor.transcript, *visitor.socket, self_.lanes, proof.introduction, proof.attached);
+  const Meeting meeting{self_, false, self_.lanes, *visitor.socket, hello.encrypts};
+  wire::Welcome welcome{.introduction = meeting.introduce(proof.introduction.lanes),
+                        .attached = meeting.pidfd()};
+  Terms terms = meeting.agree(*visitor.transcript, welcome.introduction, proof.introduction, proof.attached);
   terms.by_address = by_address;
-  introduce(welcome, self_, self_.lanes, *visitor.socket);
-  send_whole(*visitor.socket, wire::to_frame(welcome));
+  RailPlan rail = loopback_rail();
+  if (terms.distance == route::Distance::network) {
+    tcp_.describe_in(welcome, visitor.socket->fd());
+    rail = {{Lane::tcp, welcome.interfaces[welcome.reached], from_peer(proof.interface)}, welcome.reached};
+  }
+  terms.rails.insert(terms.rails.begin(), std::move(rail));
+  wire::send_whole(*visitor.socket, wire::to_frame(welcome));
   roster_.add(std::move(terms), visitor.socket);
 }
 
+void Listener::admit_again(const Visitor& visitor, const wire::Proof& proof) {
+  const wire::Hello& hello = visitor.hello;
+  const SharedPeer peer = roster_.find_session(hello.credential);
+  if (!peer) throw PeerLost("it has given this connection up");
+  const bool is_strand = hello.purpose == wire::Purpose::strand;
+  if (is_strand && peer->terms().distance != route::Distance::network) wire::throw_malformed();
+  if (peer->rails().tcp_rail(hello.interface) == nullptr) {
+    if (!is_strand || hello.lane != Lane::tcp || hello.interface >= tcp_.rail_count) wire::throw_malformed();
+    peer->rails().add(
+        {{Lane::tcp, tcp_.interfaces[hello.interface], from_peer(proof.interface)}, hello.interface});
+  }
+  wire::send_whole(*visitor.socket, wire::to_frame(wire::Welcome()));
+  (is_strand ? hooks_.strand : hooks_.data_socket)(peer, hello, visitor.socket);
+}
+
 Listener::Visitor Listener::dismiss(Visit visit) {
-  reactor_.unwatch(visit->socket->get());
+  reactor_.unwatch(visit->socket->fd().get());
   reactor_.cancel(visit->patience);
   Visitor visitor = std::move(*visit);
   visitors_.erase(visit);

@@ -2,6 +2,7 @@
 
 #include <list>
 
+#include "os/interfaces.hpp"
 #include "peers/addresses.hpp"
 #include "peers/handshake.hpp"
 #include "peers/roster.hpp"
@@ -15,11 +16,12 @@ class Listener {
   struct Hooks {
     /// Throws unless a token of that share still admits its holder.
     std::function<void(std::uint64_t share)> check_share;
-    /// Takes an authenticated data socket.
-    std::function<void(const SharedPeer&, const wire::Hello&, os::SharedFd)> data_socket;
+    /// These take a further socket of a peer's, once it is authenticated.
+    std::function<void(const SharedPeer&, const wire::Hello&, const os::SharedSocket&)> data_socket;
+    std::function<void(const SharedPeer&, const wire::Hello&, const os::SharedSocket&)> strand;
   };
 
-  Listener(const Identity& self, std::string_view listen, os::Reactor& reactor, Roster& roster);
+  Listener(const Identity& self, const Options& options, os::Reactor& reactor, Roster& roster);
 
   void start(Hooks hooks);
 
@@ -31,7 +33,7 @@ class Listener {
 
  private:
   struct Visitor {
-    os::SharedFd socket;
+    os::SharedSocket socket;
     os::Reactor::Timer patience{};
     wire::FrameReader reader{wire::max_handshake_bytes};
     wire::Hello hello{};
@@ -45,6 +47,7 @@ class Listener {
   void challenge(Visitor& visitor, const wire::Frame& hello);
   wire::Bits128 secret_for(const wire::Hello& hello) const;
   void admit(const Visitor& visitor, const wire::Proof& proof);
+  void admit_again(const Visitor& visitor, const wire::Proof& proof);
   Visitor dismiss(Visit visit);
 
   const Identity& self_;
@@ -53,6 +56,7 @@ class Listener {
   Hooks hooks_;
   os::Fd unix_;
   TcpListener tcp_;
+  const std::uint32_t network_namespace_ = os::network_namespace_id();
   std::list<Visitor> visitors_;  ///< Oldest first.
 };
 

@@ -1,12 +1,12 @@
 #pragma once
 
 #include <atomic>
-#include <deque>
+
 #include <memory>
 #include <mutex>
 
 #include "os/process.hpp"
-#include "os/reactor.hpp"
+#include "peers/cord.hpp"
 #include "route/route.hpp"
 #include "sync/outcome.hpp"
 #include "sync/weak_list.hpp"
@@ -24,27 +24,37 @@ struct Terms {
   wire::Bits128 session_key{};
   /// The connection was made with a context's address rather than a token.
   bool by_address = false;
-  /// Where to dial for more sockets; nothing if the peer dialled us.
-  std::optional<std::vector<os::Endpoint>> endpoints;
+  /// This side dialled, and so dials all further sockets too.
+  bool is_dialler = false;
   route::Distance distance = route::Distance::network;
+  /// What this side asked for, and what is left of that if it encrypts.
+  route::LaneSet wished_lanes;
   route::LaneSet own_lanes;
   route::LaneSet peer_lanes;
   os::Duration peer_patience{};
   std::uint64_t address_space = 0;
   os::Process process;
   bool can_read_process = false;
+  /// Both sides encrypt.
+  bool is_encrypted = false;
+  /// Between machines, the first is the one that the handshake took.
+  std::vector<RailPlan> rails;
+  /// Why none of them is of that lane.
+  std::string against_rdma;
 
   route::LaneSet common_lanes() const { return own_lanes & peer_lanes; }
 };
 
-/// One control connection to another context. Any thread may send; the control thread receives.
+/// One connection to another context. Any thread may send; the control thread receives.
 class Peer {
  public:
-  Peer(Terms terms, os::SharedFd socket, os::Reactor& reactor)
-      : terms_(std::move(terms)), socket_(std::move(socket)), reactor_(reactor) {}
+  Peer(Terms terms, os::Reactor& reactor);
 
   const Terms& terms() const { return terms_; }
   const std::string& name() const { return terms_.name; }
+  Rails& rails() { return rails_; }
+  /// Whether messages go through a queue pair at present.
+  bool is_heard_by_rdma() const { return cord_.runs_on_rdma(); }
 
   /// Never blocks. Messages arrive in order, unless the peer is lost.
   template <class Message>
@@ -80,21 +90,13 @@ class Peer {
 
  private:
   friend class Roster;
-
-  struct Outgoing {
-    std::string bytes;
-    os::SharedFd attached;
-    std::size_t sent = 0;
-  };
+  friend class StrandKeeper;
 
   void send_frame(const wire::Frame& frame);
-  void flush();
-  bool is_flushed();
-  void write_outbox();
-  std::optional<wire::Frame> receive();
-  void close_socket();
 
   Terms terms_;
+  Rails rails_;
+  Cord cord_;
   sync::Outcome loss_;
   std::atomic<bool> said_goodbye_ = false;
   // Counts of the frames that carry something for the application.
@@ -105,15 +107,7 @@ class Peer {
   unsigned fork_depth_ = os::fork_depth();
 
   std::mutex mutex_;
-  os::SharedFd socket_;
-  os::Reactor& reactor_;
-  std::deque<Outgoing> outbox_;
-  bool awaiting_room_ = false;
   std::optional<os::Failure> noted_failure_;
-
-  // The control thread's alone.
-  wire::FrameReader reader_{wire::max_frame_bytes};
-  os::Deadline last_heard_ = os::Clock::now();
 };
 
 using SharedPeer = std::shared_ptr<Peer>;

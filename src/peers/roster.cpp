@@ -20,18 +20,26 @@ Roster::Roster(const Identity& self, os::Reactor& reactor) : self_(self), reacto
   });
 }
 
-SharedPeer Roster::add(Terms terms, os::SharedFd socket) {
-  const int fd = socket->get();
-  auto peer = std::make_shared<Peer>(std::move(terms), std::move(socket), reactor_);
+SharedPeer Roster::add(Terms terms, const os::SharedSocket& socket) {
+  auto peer = std::make_shared<Peer>(std::move(terms), reactor_);
+  Rail* first = peer->terms().distance == route::Distance::network ? peer->rails().all().front() : nullptr;
+  for (Rail* rail : peer->rails().all()) {
+    if (first != nullptr && rail != first && rail->lane() == Lane::tcp)
+      rail->cut("it has not been reached yet");
+  }
   const std::lock_guard lock(mutex_);
   if (closed_) throw Cancelled("the context was closed");
-  reactor_.watch(fd, [this, peer] { read_from(peer); });
+  attach(peer, std::make_shared<Strand>(socket, Lane::tcp, first));
   reactor_.post([this, beating = std::weak_ptr(peer)] { beat(beating); });
   by_context_.emplace(peer->terms().context, peer);
   by_session_.emplace(peer->terms().session, peer);
-  if (peer->terms().by_address && !peer->terms().endpoints) unaccepted_.push_back(peer);
+  if (peer->terms().by_address && !peer->terms().is_dialler) unaccepted_.push_back(peer);
   changed_.notify_all();
   return peer;
+}
+
+void Roster::attach(const SharedPeer& peer, const SharedStrand& strand) {
+  if (!peer->is_lost()) peer->cord_.attach(strand, [this, peer, strand] { read_from(peer, strand); });
 }
 
 SharedPeer Roster::find(const wire::ContextId& context,
@@ -56,6 +64,13 @@ SharedPeer Roster::find_session(std::uint64_t session) const {
   const std::lock_guard lock(mutex_);
   const auto found = by_session_.find(session);
   return found == by_session_.end() || found->second->is_lost() ? nullptr : found->second;
+}
+
+std::vector<SharedPeer> Roster::all() const {
+  std::vector<SharedPeer> peers;
+  const std::lock_guard lock(mutex_);
+  for (const auto& [context, peer] : by_context_) peers.push_back(peer);
+  return peers;
 }
 
 bool Roster::is_listed_beside(const Peer& peer) const {
@@ -84,7 +99,8 @@ void Roster::close() {
   // Closing a TCP socket can discard what the peer has yet to read, so there the peer closes first.
   os::poll_until(os::Clock::now() + std::min<os::Duration>(self_.peer_timeout, 1s), [&] {
     return std::ranges::all_of(peers, [](const SharedPeer& peer) {
-      return peer->is_lost() || (peer->terms().distance != route::Distance::network && peer->is_flushed());
+      return peer->is_lost() ||
+             (peer->terms().distance != route::Distance::network && peer->cord_.is_flushed());
     });
   });
   for (const SharedPeer& peer : peers) peer->drop("this context was closed");
@@ -92,43 +108,59 @@ void Roster::close() {
   changed_.wait(lock, [&] { return by_session_.empty(); });
 }
 
-void Roster::read_from(const SharedPeer& peer) {
+void Roster::read_from(const SharedPeer& peer, const SharedStrand& strand) {
   constexpr int frames_a_turn = 64;
+  if (!strand->is_open()) return;
   try {
-    peer->flush();
     for (int i = 0; i < frames_a_turn && !peer->is_lost(); ++i) {
-      const std::optional<wire::Frame> frame = peer->receive();
+      const std::optional<wire::Frame> frame = receive(peer, *strand);
       if (!frame) break;
+      if (wire::is_flushed_for(frame->type)) ++peer->handled_;
       // A heartbeat needs no handler, and nor does what a later version adds.
       if (const auto handler = handlers_.find(frame->type); handler != handlers_.end())
         handler->second(peer, *frame);
     }
-  } catch (const PeerLost& error) {
-    peer->drop(fmt::format("{}; its process has probably exited", error.what()));
   } catch (const std::exception& error) {
     peer->drop(error.what());
   }
-  if (peer->is_lost()) remove(peer);
+  if (peer->is_lost()) return remove(peer);
+  if (!strand->is_open()) return beat_handler_(peer);
+  // After reading, which may have used up the news that there is room.
+  peer->cord_.flush(*strand);
+  if (strand->has_read_ahead()) reactor_.post([this, peer, strand] { read_from(peer, strand); });
+}
+
+std::optional<wire::Frame> Roster::receive(const SharedPeer& peer, Strand& strand) {
+  try {
+    return peer->cord_.receive(strand);
+  } catch (const PeerLost& error) {
+    if (!peer->cord_.sever(strand))
+      peer->drop(fmt::format("{}; its process has probably exited", error.what()));
+    return std::nullopt;
+  }
 }
 
 void Roster::beat(const std::weak_ptr<Peer>& beating) {
   const SharedPeer peer = beating.lock();
   if (!peer || peer->is_lost()) return;
   const auto now = os::Clock::now();
-  const os::Deadline too_silent = peer->last_heard_ + self_.peer_timeout;
+  const os::Deadline too_silent = peer->cord_.last_heard() + self_.peer_timeout;
   if (now >= too_silent) {
     return peer->drop(
         fmt::format("it was silent for {:g} s, the peer_timeout", Seconds(self_.peer_timeout).count()));
   }
-  if (peer->is_flushed()) peer->send(wire::Heartbeat{});
-  const auto interval = std::clamp<os::Duration>(peer->terms().peer_patience / 8, 5ms, 1s);
+  peer->cord_.beat(peer->rails());
+  beat_handler_(peer);
+  // Heartbeats also find a rail that is cut, and transfers stand still until then.
+  const os::Duration longest = peer->rails().offer_a_choice() ? 500ms : 1s;
+  const auto interval = std::clamp<os::Duration>(peer->terms().peer_patience / 8, 5ms, longest);
   reactor_.at(std::min(now + interval, too_silent), [this, beating] { beat(beating); });
 }
 
 void Roster::remove(const SharedPeer& peer) {
   os::log(LogLevel::info, "{}", peer->loss().message);
-  peer->close_socket();
-  for (const LossHandler& handler : loss_handlers_) os::run_logged([&] { handler(peer); });
+  peer->cord_.close();
+  for (const PeerHandler& handler : loss_handlers_) os::run_logged([&] { handler(peer); });
   const std::lock_guard lock(mutex_);
   auto listed = by_context_.lower_bound(peer->terms().context);
   while (listed->second != peer) ++listed;

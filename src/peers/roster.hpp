@@ -12,7 +12,7 @@ namespace peerlane::peers {
 /// Handlers run on the control thread, and are all set before the first peer comes.
 class Roster {
  public:
-  using LossHandler = std::function<void(const SharedPeer&)>;
+  using PeerHandler = std::function<void(const SharedPeer&)>;
 
   Roster(const Identity& self, os::Reactor& reactor);
 
@@ -23,15 +23,21 @@ class Roster {
       handler(peer, wire::from_frame<Message>(frame));
     };
   }
-  void on_loss(LossHandler handler) { loss_handlers_.push_back(std::move(handler)); }
+  void on_loss(PeerHandler handler) { loss_handlers_.push_back(std::move(handler)); }
+
+  /// Runs for a peer with each round of heartbeats, and whenever it has lost a strand.
+  void on_beat(PeerHandler handler) { beat_handler_ = std::move(handler); }
 
   /// Takes over a socket whose handshake is complete.
-  SharedPeer add(Terms terms, os::SharedFd socket);
+  SharedPeer add(Terms terms, const os::SharedSocket& socket);
+  /// A further strand. Call it on the control thread.
+  void attach(const SharedPeer& peer, const SharedStrand& strand);
 
   /// Two contexts may have several connections. This gives the newest live one that suits, or null.
   SharedPeer find(const wire::ContextId& context, const std::function<bool(const Terms&)>& suits = {}) const;
   std::vector<SharedPeer> find_all(const wire::ContextId& context) const;
   SharedPeer find_session(std::uint64_t session) const;
+  std::vector<SharedPeer> all() const;
 
   /// True if that context has another connection whose loss has not been reported.
   bool is_listed_beside(const Peer& peer) const;
@@ -45,14 +51,16 @@ class Roster {
   void close();
 
  private:
-  void read_from(const SharedPeer& peer);
+  void read_from(const SharedPeer& peer, const SharedStrand& strand);
   void beat(const std::weak_ptr<Peer>& beating);
+  static std::optional<wire::Frame> receive(const SharedPeer& peer, Strand& strand);
   void remove(const SharedPeer& peer);
 
   const Identity& self_;
   os::Reactor& reactor_;
   std::map<wire::Type, std::function<void(const SharedPeer&, const wire::Frame&)>> handlers_;
-  std::vector<LossHandler> loss_handlers_;
+  std::vector<PeerHandler> loss_handlers_;
+  PeerHandler beat_handler_;
 
   mutable std::mutex mutex_;
   std::condition_variable changed_;

@@ -218,6 +218,10 @@ class Chooser {
            to_string(to_beat));
       return std::nullopt;
     }
+    if (const std::string cause = gpus_.against_detour(wish_.src, wish_.dst, *detour); !cause.empty()) {
+      note("not by the NICs: {}", cause);
+      return std::nullopt;
+    }
     const auto& [out, in, bandwidth] = *detour;
     std::vector<GpuRoute::Step> steps{
         {gpus_.name(wish_.src), out.nic, std::string(to_string(out.link_class)), out.nic},
@@ -225,7 +229,9 @@ class Chooser {
         {in.nic, gpus_.name(wish_.dst), std::string(to_string(in.link_class)), in.nic}};
     const std::string method = fmt::format(
         "out through {} and in through {}, around the link between the CPU sockets", out.nic, in.nic);
-    return Crossing{route_of(Kind::staged, std::move(steps), bandwidth, method), wish_.src, wish_.dst};
+    Crossing crossing{route_of(Kind::staged, std::move(steps), bandwidth, method), wish_.src, wish_.dst};
+    crossing.nics = {out.nic, in.nic};
+    return crossing;
   }
 
   Crossing staged() const {

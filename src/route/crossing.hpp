@@ -9,6 +9,7 @@
 
 #include "peerlane/gpu_route.hpp"
 #include "peerlane/routing.hpp"
+#include "peerlane/topology.hpp"
 #include "route/route.hpp"
 
 namespace peerlane::route {
@@ -44,6 +45,8 @@ class GpuMap {
 
   /// Says in `reasons` why there is none, if there is none.
   virtual std::optional<Detour> detour(int src, int dst, std::vector<std::string>& reasons) const = 0;
+  /// What keeps those NICs from carrying bytes. It is asked last.
+  virtual std::string against_detour(int /*src*/, int /*dst*/, const Detour&) { return ""; }
 };
 
 struct Wish {
@@ -69,12 +72,18 @@ struct Crossing {
   std::shared_ptr<Crossing> reversed{};
   /// A better route should have worked.
   bool fallback = false;
+  /// The NICs by which it leaves and comes in again, if it does.
+  std::optional<std::pair<std::string, std::string>> nics{};
 
   int mover_at(bool destination) const { return destination ? writer : reader; }
 };
 
 /// Every option of `routing` but `relays` must be set.
 Crossing choose_crossing(GpuMap& gpus, const Wish& wish, const Routing& routing);
+
+/// The NICs nearest to two GPUs, if they could carry a copy between them. If not, `reasons` says why.
+std::optional<Detour> detour_in(const Topology& topology, const std::string& src, const std::string& dst,
+                                std::vector<std::string>& reasons);
 
 /// Sizes of one class take the same route.
 int size_class(std::uint64_t nbytes, const Routing& routing);

@@ -9,7 +9,7 @@
 
 namespace peerlane::route {
 
-inline constexpr std::array all_lanes{Lane::local, Lane::cuda_ipc, Lane::shm, Lane::tcp};
+inline constexpr std::array all_lanes{Lane::local, Lane::cuda_ipc, Lane::shm, Lane::rdma, Lane::tcp};
 
 struct LaneSet {
   std::uint32_t bits = 0;
@@ -23,6 +23,7 @@ struct LaneSet {
 
   bool has(Lane lane) const { return (bits & bit(lane)) != 0; }
   bool empty() const { return bits == 0; }
+  LaneSet without(Lane lane) const { return {bits & ~bit(lane)}; }
 
   friend LaneSet operator&(LaneSet a, LaneSet b) { return {a.bits & b.bits}; }
   friend bool operator==(LaneSet, LaneSet) = default;

@@ -11,7 +11,8 @@
 namespace peerlane {
 
 std::string_view to_string(Lane lane) {
-  constexpr std::array<std::string_view, route::all_lanes.size()> names{"local", "cuda_ipc", "shm", "tcp"};
+  constexpr std::array<std::string_view, route::all_lanes.size()> names{"local", "cuda_ipc", "shm", "rdma",
+                                                                        "tcp"};
   const auto number = static_cast<std::size_t>(lane);
   return number < names.size() ? names[number] : "unknown";
 }

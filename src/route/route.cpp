@@ -29,6 +29,7 @@ constexpr auto candidates = std::to_array<Candidate>({
     {Lane::shm, Way::accessed, "shm by process_vm_readv"},
     {Lane::shm, Way::served, "shm by ring"},
     {Lane::cuda_ipc, Way::served, "cuda_ipc through the host", true},
+    {Lane::rdma, Way::served, "rdma"},
     {Lane::tcp, Way::served, "tcp"},
 });
 
@@ -72,8 +73,14 @@ Verdict against_access(const Facts& facts) {
 }
 
 Verdict against(const Facts& facts, const Candidate& candidate) {
+  const bool leaves_in_clear = candidate.lane == Lane::rdma ||
+                               (candidate.lane == Lane::cuda_ipc && facts.distance == Distance::network);
+  if (facts.is_encrypted && leaves_in_clear)
+    return {{"encrypt=True refuses it, since its bytes go in clear"}};
   if (!facts.own_lanes.has(candidate.lane)) return {{"it is not among this side's lanes"}};
   if (!facts.peer_lanes.has(candidate.lane)) return {{"it is not among the peer's lanes"}};
+  if (candidate.lane == Lane::rdma)
+    return facts.against_rdma.empty() ? Verdict() : Objection{facts.against_rdma};
   if (candidate.lane != Lane::tcp && facts.distance == Distance::network) {
     if (candidate.lane == Lane::cuda_ipc && candidate.way == Way::mapped && facts.far == Residence::gpu)
       return against_fabric(facts);
@@ -114,9 +121,16 @@ std::string method_of(const Facts& facts, const Choice& choice) {
   if (choice.way == Way::accessed) return "process_vm_readv, straight from the owner's memory";
   if (choice.way == Way::served && choice.lane == Lane::cuda_ipc && facts.can_share_gpu_buffer())
     return "served by the owner's threads, pipelined through buffers that both sides share on the GPU";
+  if (choice.lane == Lane::rdma) {
+    return fmt::format(
+        "by the NICs: one-sided where the runs are long, and otherwise packed into large writes{}",
+        any_gpu ? "; by GPUDirect, unless a reason below says otherwise" : "");
+  }
   if (choice.way == Way::served) {
     return fmt::format("served by the owner's threads over {}{}",
-                       choice.lane == Lane::shm ? "shared rings" : "sockets",
+                       choice.lane == Lane::shm                         ? "shared rings"
+                       : facts.is_encrypted && choice.lane == Lane::tcp ? "sockets with TLS"
+                                                                        : "sockets",
                        any_gpu ? ", pipelined through pinned memory" : "");
   }
   const std::string_view copy = !any_gpu ? "a CPU copy"

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <string_view>
 
 #include "route/lanes.hpp"
 
@@ -29,6 +30,14 @@ struct Obstacle {
   bool unexpected = false;
 };
 
+/// What a transfer finds out about its route only once it is under way.
+struct Remark {
+  std::string reason;
+  bool is_fallback = false;
+  /// Bytes that were meant for `rdma` and went by `tcp`.
+  std::uint64_t diverted_bytes = 0;
+};
+
 struct Crossing;
 
 struct Facts {
@@ -47,6 +56,9 @@ struct Facts {
   std::shared_ptr<const Crossing> crossing{};
   /// The owner is on another machine, and has offered the far memory by fabric handle.
   bool has_fabric_handle = false;
+  /// Empty if both sides have RDMA ports that might reach each other. The peer's terms keep the text.
+  std::string_view against_rdma = "there is no RDMA device";
+  bool is_encrypted = false;
 
   /// Whether the near GPU can use a buffer on the far one.
   bool can_share_gpu_buffer() const;

@@ -31,12 +31,36 @@ constexpr unsigned peer_link_blocks = 32;
 
 /// One of a pipeline's two pinned buffers.
 constexpr std::uint64_t pinned_slice = 2 * mib;
-/// Pinned staging in all, half for each direction.
+/// Pinned staging in all.
 constexpr std::uint64_t pinned_total = 256 * mib;
 /// A host pipeline's buffer, which should stay in the cache.
 constexpr std::uint64_t packed_slice = 256 * kib;
 /// What a pipeline moves before it drains and another transfer gets a turn.
 constexpr std::uint64_t pipeline_chunk = 32 * mib;
+
+/// Staging that NICs use, in pageable memory and on each GPU; half for each direction.
+constexpr std::uint64_t nic_staging_total = 96 * mib;
+/// A chunk up to this size goes among the requests on an `rdma` link, which spares it a round trip.
+constexpr std::uint64_t rdma_inline_chunk = 16 * kib;
+/// Runs this long on both sides get a work request each. Shorter ones are packed.
+constexpr std::uint64_t one_sided_run = 256 * kib;
+/// How much of a region is registered at a time, which keeps a peer from waiting seconds for all of it.
+constexpr std::uint64_t registration_window = 256 * mib;
+
+/// How long a chunk should keep a link busy, and how many round trips at least. The link idles for one of
+/// those between two chunks.
+constexpr std::chrono::milliseconds chunk_time{25};
+constexpr int chunk_round_trips = 16;
+/// From this round trip on, chunks may be longer than `pipeline_chunk`.
+constexpr std::chrono::milliseconds long_round_trip{1};
+constexpr std::uint64_t longest_chunk = 256 * mib;
+constexpr std::uint64_t shortest_chunk = 256 * kib;
+/// On one of several rails, until its speed is known.
+constexpr std::uint64_t first_chunk = 2 * mib;
+/// A transfer up to this size gets a further link if the others are busy with long chunks.
+constexpr std::uint64_t express_transfer = 1 * mib;
+/// A rail that is slower than the fastest by this factor is only a spare.
+constexpr std::uint32_t spare_rail_ratio = 8;
 
 /// The GPU buffer of a link that relays memory which cannot be mapped, and how many such links a peer gets.
 constexpr std::uint64_t relay_chunk = 16 * mib;
@@ -57,6 +81,7 @@ constexpr std::uint64_t third_gpu_total = 64 * mib;
 
 /// Shorter runs are packed rather than handed to a socket, or to a ring, one by one.
 constexpr std::uint64_t socket_run = 2 * kib;
+constexpr std::uint64_t tls_run = 16 * kib;
 constexpr std::uint64_t ring_run = 64;
 /// What is handed to a socket or a ring at a time.
 constexpr std::uint64_t direct_batch = 1 * mib;

@@ -63,30 +63,22 @@ class TopologyMap final : public route::GpuMap {
   }
 
   std::optional<route::Detour> detour(int src, int dst, std::vector<std::string>& reasons) const override {
-    const std::optional<NearestNic> out = topology_.nearest_nic(name(src));
-    const std::optional<NearestNic> in = topology_.nearest_nic(name(dst));
-    if (!out || !in) return std::nullopt;
-    std::string cause = against_nic(src, *out);
-    if (cause.empty()) cause = against_nic(dst, *in);
-    if (cause.empty()) return route::Detour{*out, *in, *route::narrower(out->bandwidth, in->bandwidth)};
-    reasons.push_back("not by the NICs: " + cause);
-    return std::nullopt;
+    return route::detour_in(topology_, name(src), name(dst), reasons);
   }
 
  private:
-  std::string against_nic(int gpu, const NearestNic& nearest) const {
-    const Nic& nic = *topology_.find_nic(nearest.nic);
-    if (nearest.link_class > LinkClass::pxb)
-      return fmt::format("none shares a PCIe switch with {}", name(gpu));
-    if (nic.rdma == false || nic.gpudirect == false) return fmt::format("{} has no GPUDirect RDMA", nic.id);
-    return nearest.bandwidth ? "" : fmt::format("the rate of {} is unknown", nic.id);
-  }
-
   const Topology& topology_;
   const topology::Model& model_;
   PeerMode mode_;
   std::optional<std::set<int>> relays_;
 };
+
+std::string against_nic(const Topology& topology, const std::string& gpu, const NearestNic& nearest) {
+  const Nic& nic = *topology.find_nic(nearest.nic);
+  if (nearest.link_class > LinkClass::pxb) return fmt::format("none shares a PCIe switch with {}", gpu);
+  if (nic.rdma == false || nic.gpudirect == false) return fmt::format("{} has no GPUDirect RDMA", nic.id);
+  return nearest.bandwidth ? "" : fmt::format("the rate of {} is unknown", nic.id);
+}
 
 GpuRoute within(const std::string& gpu, const Link& link) {
   GpuRoute route;
@@ -104,8 +96,7 @@ void add_remarks(GpuRoute& route, const Link& link) {
   route.reasons.push_back(fmt::format("not staged through the host: that takes two steps over PCIe, at {}",
                                       route::to_string(link.staged_bandwidth)));
   if (is_staged) {
-    route.reasons.emplace_back(
-        "this takes RDMA, for which peerlane has no lane; its copies leave the NICs out");
+    route.reasons.emplace_back("GPUDirect RDMA is assumed; a real copy tries it first");
   } else if (route.kind == GpuRoute::Kind::direct && !is_nvlink(link.link_class) &&
              link.peer_access == PeerStatus::unknown) {
     route.reasons.emplace_back(
@@ -170,6 +161,18 @@ std::string why_second(const Topology& topology, const Gpu& gpu, const Nic& nic,
 }
 
 }  // namespace
+
+std::optional<route::Detour> route::detour_in(const Topology& topology, const std::string& src,
+                                              const std::string& dst, std::vector<std::string>& reasons) {
+  const std::optional<NearestNic> out = topology.nearest_nic(src);
+  const std::optional<NearestNic> in = topology.nearest_nic(dst);
+  if (!out || !in) return std::nullopt;
+  std::string cause = against_nic(topology, src, *out);
+  if (cause.empty()) cause = against_nic(topology, dst, *in);
+  if (cause.empty()) return Detour{*out, *in, *narrower(out->bandwidth, in->bandwidth)};
+  reasons.push_back("not by the NICs: " + cause);
+  return std::nullopt;
+}
 
 GpuRoute Topology::route(std::string_view src, std::string_view dst, std::uint64_t nbytes,
                          const Routing& routing, std::optional<std::uint64_t> run_bytes) const {

@@ -10,7 +10,8 @@ namespace peerlane::shares {
 FarRegion::FarRegion(wire::Region description, const std::map<std::uint64_t, std::shared_ptr<Import>>& offers)
     : gpu_(description.gpu),
       segments_(std::move(description.segments)),
-      domain_(std::move(description.domain)) {
+      domain_(std::move(description.domain)),
+      place_(std::move(description.place)) {
   if (segments_.addresses.size() != segments_.sizes.size()) wire::throw_malformed();
   if (!description.obstacle.empty()) {
     obstacle_ = {os::printable(description.obstacle), description.unexpected};

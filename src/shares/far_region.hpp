@@ -32,6 +32,8 @@ class FarRegion {
   /// In the owner's terms.
   Device device() const { return gpu_ ? Device::cuda(gpu_->index) : Device::cpu(); }
   const layout::Segments& segments() const { return segments_; }
+  /// On its owner's machine.
+  const os::Place& place() const { return place_; }
 
   /// This process's number for the region's GPU, if it uses that GPU.
   std::optional<int> local_gpu();
@@ -58,6 +60,7 @@ class FarRegion {
   std::optional<wire::Region::Gpu> gpu_;
   layout::Segments segments_;
   std::string domain_;
+  os::Place place_;
   std::atomic<int> local_gpu_ = -1;
   std::atomic<int> visible_gpu_ = -1;
 

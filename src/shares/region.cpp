@@ -7,9 +7,12 @@
 
 #include "copier/copier.hpp"
 #include "cuda/gpu.hpp"
+#include "cuda/gpudirect.hpp"
+#include "lanes/rdma/keys.hpp"
 #include "lanes/transport.hpp"
 #include "peerlane/error.hpp"
 #include "probe/machine.hpp"
+#include "route/thresholds.hpp"
 #include "shares/mapping_cache.hpp"
 
 namespace peerlane::shares {
@@ -143,6 +146,7 @@ bool Region::announce(const peers::SharedPeer& peer) {
   }
   if (is_offered && terms.distance == route::Distance::network)
     message.domain = probe::nvlink_domain_of(cuda::uuid_of(device().index()));
+  if (terms.distance == route::Distance::network || terms.against_rdma.empty()) message.place = place();
   if (offers != nullptr) {
     for (const wire::Offer& offer : offers->distinct) {
       for (const wire::OfferPart& part : offer.parts) peer->send(part);
@@ -155,6 +159,29 @@ bool Region::announce(const peers::SharedPeer& peer) {
   peer->send(message);
   announced_to_[terms.session] = peer;
   return is_offered;
+}
+
+os::Place Region::place() const {
+  std::call_once(placed_, [this] {
+    if (device().is_cuda()) {
+      place_ = cuda::place_of(device().index());
+    } else if (whole().nbytes() > 0) {
+      place_ = os::place_of_host_memory(segments().addresses.front());
+    }
+  });
+  return place_;
+}
+
+verbs::Key Region::key_at(verbs::Device& nic, std::size_t segment, layout::Address address,
+                          verbs::Access access) const {
+  using route::thresholds::registration_window;
+  const layout::Address start = segments().addresses[segment];
+  const std::uint64_t offset = (address - start) / registration_window * registration_window;
+  lanes::rdma::Memory memory{id_, start + offset,
+                             std::min(registration_window, segments().sizes[segment] - offset)};
+  if (device().is_cuda()) memory.gpu = device().index();
+  has_keys_ = true;
+  return lanes::rdma::key_for(nic, memory, access);
 }
 
 void Region::lend(const peers::SharedPeer& peer) {
@@ -177,6 +204,7 @@ void Region::release() {
     if (keep) os::run_logged([&] { lend(peer); });
   }
   if (!keep) Loans::of_process().recall(segments());
+  if (has_keys_) verbs::forget_registrations(id_);
   offers_.clear();
   fabric_offers_.reset();
   dropped_after_unlocking.swap(tensors_);

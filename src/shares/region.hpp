@@ -9,6 +9,7 @@
 #include "peers/peer.hpp"
 #include "sync/prerequisites.hpp"
 #include "sync/turnstile.hpp"
+#include "verbs/device.hpp"
 #include "wire/share_messages.hpp"
 
 namespace peerlane::shares {
@@ -53,6 +54,12 @@ class Region {
   /// Describes it to a peer, unless that has been done. True if the peer is offered a mapping.
   bool announce(const peers::SharedPeer& peer);
 
+  os::Place place() const;
+  /// Registers the part of a segment around an address with a NIC, for as long as the region lasts. The
+  /// caller must be keeping it from being released. Throws `Error` with the cause.
+  verbs::Key key_at(verbs::Device& nic, std::size_t segment, layout::Address address,
+                    verbs::Access access) const;
+
   void shut() { users_.shut(); }
   bool is_unused() const { return users_.is_empty(); }
 
@@ -83,6 +90,9 @@ class Region {
   std::vector<CurrentStream> stream_sources_;
   sync::Turnstile users_;
   std::atomic<bool> keeps_mappings_ = false;
+  mutable std::atomic<bool> has_keys_ = false;
+  mutable std::once_flag placed_;
+  mutable os::Place place_;
 
   mutable std::mutex mutex_;
   std::vector<Tensor> tensors_;

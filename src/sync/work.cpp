@@ -32,6 +32,7 @@ class Holding final : public Work {
 
   bool should_stop() override { return work_->should_stop(); }
   void fail(os::Failure failure) override { work_->fail(std::move(failure)); }
+  void remark(const route::Remark& remark) override { work_->remark(remark); }
 
  private:
   SharedWork work_;

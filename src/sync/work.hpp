@@ -6,6 +6,7 @@
 #include "layout/sequence.hpp"
 #include "os/failure.hpp"
 #include "os/thread_pool.hpp"
+#include "route/route.hpp"
 
 namespace peerlane::sync {
 
@@ -23,6 +24,9 @@ class Work {
 
   /// The first failure counts.
   virtual void fail(os::Failure failure) = 0;
+
+  /// Adds to its route. A fallback fails it if its context is strict.
+  virtual void remark(const route::Remark& remark) = 0;
 
   /// Runs `step` unless the work has stopped, and fails the work with what it throws.
   template <class Step>

@@ -15,6 +15,7 @@
 #include "topology/infer.hpp"
 #include "topology/reading.hpp"
 #include "topology/spelling.hpp"
+#include "verbs/device.hpp"
 
 namespace peerlane::topology {
 namespace {
@@ -49,11 +50,12 @@ std::string hwloc_xml() {
 }
 
 std::optional<double> line_rate(const Nic& nic) {
-  double rate = 0;
-  if (nic.rdma == true && std::ifstream("/sys/class/infiniband/" + nic.name + "/ports/1/rate") >> rate &&
-      rate > 0) {
-    return rate / 8;
+  if (nic.rdma == true) {
+    const verbs::Survey ports = verbs::survey({.nics = {{nic.name}}});
+    if (!ports.usable.empty() && ports.usable.front().mbit_per_s > 0)
+      return ports.usable.front().mbit_per_s / 8000.0;
   }
+  double rate = 0;
   if (std::ifstream("/sys/class/net/" + nic.interface + "/speed") >> rate && rate > 0) return rate / 8000;
   return std::nullopt;
 }

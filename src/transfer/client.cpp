@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include "lanes/transport.hpp"
-#include "os/log.hpp"
 #include "os/ordered_by_peer.hpp"
 #include "peerlane/error.hpp"
 #include "route/thresholds.hpp"
@@ -11,170 +10,238 @@
 namespace peerlane::transfer {
 namespace {
 
-/// False if the owner refused, which fails the work.
-bool hear_verdict(Link& link, sync::Work& work) {
-  const auto verdict = link.receive<wire::Verdict>();
-  if (verdict.failure) work.fail(wire::from_peer(*verdict.failure));
-  return !verdict.failure;
-}
+/// Of one chunk, before its transfer fails.
+constexpr int most_failures = 8;
 
 /// The control connection usually tells why a data connection broke, and may have last notices to deliver.
-void give_up(peers::Peer& peer, std::string_view cause) {
+void await_news(const peers::Peer& peer) {
   os::poll_until(os::Clock::now() + std::chrono::milliseconds(100), [&] { return peer.is_lost(); });
-  peer.drop(fmt::format("a data connection failed: {}", cause));
 }
 
-/// Between two GPUs the buffer is the owner's, so that the near GPU crosses the link, as it was tried.
-std::optional<Relay> agree_on_relay(Link& link, const Leg& leg) {
-  if (!leg.uses_shared_gpu_buffer()) return Relay::propose(link, std::nullopt).relay;
-  if (leg.facts.two_gpus) link.send_first(wire::WantBuffer{leg.far_uuid});
-  Relay::Attempt attempt = leg.facts.two_gpus
-                               ? Relay::accept(link, link.receive_first<wire::RelayBuffer>(), leg.near.gpu)
-                               : Relay::propose(link, leg.near.gpu);
-  if (!attempt.relay) {
-    os::log(LogLevel::warning,
-            "a link to peer {} has no shared GPU buffer, so its bytes cross the host and a socket: {}",
-            leg.peer->name(), attempt.obstacle);
-  }
-  return std::move(attempt.relay);
+Line::Kind kind_of(const Leg& leg) {
+  Line::Kind kind{leg.choice.lane, std::nullopt, leg.near_place, leg.far_place};
+  if (leg.uses_shared_gpu_buffer())
+    kind.relay = {leg.near.gpu, leg.far.gpu, leg.facts.two_gpus ? std::optional(leg.far_uuid) : std::nullopt};
+  return kind;
+}
+
+void note_pace(peers::Rail& rail, std::uint64_t bytes, Seconds time) {
+  constexpr double weight_of_latest = 0.3;
+  rail.bytes += bytes;
+  if (!rail.has_nics() || bytes < route::thresholds::shortest_chunk) return;
+  const double latest = static_cast<double>(bytes) / time.count();
+  const double earlier = rail.rate;
+  rail.rate = earlier == 0 ? latest : earlier + weight_of_latest * (latest - earlier);
 }
 
 }  // namespace
 
-Client::Client(peers::Roster& roster, peers::DataSockets& sockets, os::ThreadPool& threads, int links_a_peer,
-               os::Duration patience)
-    : sockets_(sockets), threads_(threads), links_a_peer_(links_a_peer), patience_(patience) {
+/// Takes chunks for as long as its line has any for its rail. It takes none before it has a link, so a rail
+/// that does not answer holds nothing up.
+class Client::Worker {
+ public:
+  Worker(Client& client, SharedLine line, const Line::Worker& post)
+      : client_(client), line_(std::move(line)), post_(post), rail_(*post.rail), peer_(*line_->peer) {}
+
+  void run() {
+    std::unique_lock lock(client_.mutex_);
+    while (line_->has_work_for(post_) && (carrier_ || find_link(lock))) {
+      if (line_->has_work_for(post_)) move_next(lock);
+    }
+    if (carrier_) {
+      line_->note_link_gone(post_);
+      if (auto* idle = idle_links()) idle->push_back(std::move(carrier_));
+    }
+    line_->leave(post_);
+    client_.staff(line_, std::move(lock));
+  }
+
+ private:
+  using Lock = std::unique_lock<std::mutex>;
+
+  /// Null once the peer is lost.
+  std::vector<std::unique_ptr<Carrier>>* idle_links() const {
+    const auto depot = client_.depots_.find(&peer_);
+    return depot == client_.depots_.end() ? nullptr : &depot->second.idle[{&rail_, line_->kind.relay}];
+  }
+
+  bool find_link(Lock& lock) {
+    if (auto* idle = idle_links(); idle != nullptr && !idle->empty()) {
+      carrier_ = std::move(idle->back());
+      idle->pop_back();
+    }
+    // One that has been lying idle may be as broken as those that made the rail fail.
+    if (!carrier_ || carrier_->is_shut() || rail_.health() != route::RailHealth::working) {
+      lock.unlock();
+      const std::optional<os::Failure> failure = connect();
+      lock.lock();
+      if (failure) line_->note_no_link(post_, *failure);
+    }
+    if (carrier_) line_->note_link_made(post_);
+    return carrier_ != nullptr;
+  }
+
+  std::optional<os::Failure> connect() {
+    carrier_ = nullptr;
+    try {
+      auto [link, number] = client_.connect(line_->peer, rail_, [this] { drop_stopped_jobs(); });
+      carrier_ = std::make_unique<Carrier>(std::move(link), number, rail_.lane(), line_->kind.relay);
+      rail_.note_working();
+      return std::nullopt;
+    } catch (const PeerLost&) {
+      await_news(peer_);
+      return os::Failure::current();
+    } catch (const std::exception&) {
+      return os::Failure::current();
+    }
+  }
+
+  /// So that cancelling does not wait for a link to be made.
+  void drop_stopped_jobs() const {
+    std::vector<Line::Job> dropped_after_unlocking;
+    const std::lock_guard lock(client_.mutex_);
+    dropped_after_unlocking = line_->take_stopped();
+  }
+
+  void move_next(Lock& lock) {
+    Line::Job job = line_->take(post_, carrier_->round_trip());
+    const std::string detour =
+        rail_.lane() != line_->kind.lane ? "not rdma: " + line_->troubles(Lane::rdma) : "";
+    client_.staff(line_, std::move(lock));
+    bool goes_again = false;
+    job.chunk.work->attempt([&] { goes_again = !move(job, detour); });
+    { const os::OrderedByPeer after_its_answer{}; }
+    // Letting go of the work may complete it, which must not happen under the lock.
+    if (!goes_again) job.chunk.work = nullptr;
+    lock = Lock(client_.mutex_);
+    line_->note_done(post_, job);
+    if (!carrier_) line_->note_link_gone(post_);
+    if (!goes_again) return;
+    line_->put_back(std::move(job));
+    client_.staff(line_, std::move(lock));
+    lock = Lock(client_.mutex_);
+  }
+
+  /// False if the chunk must go again.
+  bool move(Line::Job& job, const std::string& detour) {
+    const Chunk& chunk = job.chunk;
+    const os::Deadline start = os::Clock::now();
+    try {
+      if (!carrier_->exchange(chunk)) carrier_ = nullptr;
+    } catch (const PeerLost& error) {
+      return !recover(job, error.what(), carrier_->has_carried() || job.failures == 0);
+    } catch (const RailUnusable& error) {
+      return !recover(job, error.what(), false);
+    } catch (const std::exception& error) {
+      chunk.work->fail(os::Failure::current());
+      give_up_link(chunk, fmt::format("a put broke off in mid-chunk: {}", error.what()));
+      return true;
+    }
+    if (chunk.work->should_stop()) return true;
+    note_pace(rail_, chunk.range.bytes, os::Clock::now() - start);
+    if (!detour.empty()) chunk.work->remark({detour, true, chunk.range.bytes});
+    return true;
+  }
+
+  /// Bytes of a broken put may still be on their way, and must not land on top of a later one's.
+  void give_up_link(const Chunk& chunk, std::string_view cause) {
+    const std::uint64_t number = std::exchange(carrier_, nullptr)->number();
+    if (!chunk.leg->is_get()) {
+      rail_.has_nics() ? client_.sockets_.drain(line_->peer, number) : peer_.drop(cause);
+    } else {
+      // Or the owner might wait on it until it gives this side up.
+      peer_.send(wire::Drain{number});
+    }
+  }
+
+  /// True if the chunk should go again. A link may just have been reset; if a new one fails too, so has its
+  /// rail.
+  bool recover(Line::Job& job, std::string_view cause, bool may_be_chance) {
+    const Chunk& chunk = job.chunk;
+    const std::string failure = fmt::format("a data connection failed: {}", cause);
+    if (!rail_.has_nics()) {
+      carrier_ = nullptr;
+      await_news(peer_);
+      peer_.drop(failure);
+    }
+    if (carrier_) give_up_link(chunk, failure);
+    peer_.throw_if_lost();
+    if (chunk.work->should_stop()) return false;
+    ++rail_.failures;
+    if (!may_be_chance) rail_.note_failure({os::Failure::Kind::other, std::string(cause)});
+    if (++job.failures == most_failures) throw Error(failure);
+    chunk.work->remark(
+        {fmt::format("a chunk broke off on the rail {}, and went again: {}", rail_.name(), cause)});
+    return true;
+  }
+
+  Client& client_;
+  const SharedLine line_;
+  const Line::Worker post_;
+  peers::Rail& rail_;
+  peers::Peer& peer_;
+  std::unique_ptr<Carrier> carrier_;
+};
+
+Client::Client(const peers::Identity& self, const Options& resolved, peers::Roster& roster,
+               peers::DataSockets& sockets, os::ThreadPool& threads)
+    : self_(self),
+      sockets_(sockets),
+      threads_(threads),
+      links_a_peer_(*resolved.threads),
+      is_strict_(*resolved.strict) {
   roster.on_loss([this](const peers::SharedPeer& peer) {
-    decltype(lines_)::node_type closed_after_unlocking;
+    decltype(depots_)::node_type closed_after_unlocking;
     const std::lock_guard lock(mutex_);
-    closed_after_unlocking = lines_.extract(peer.get());
+    closed_after_unlocking = depots_.extract(peer.get());
   });
 }
 
 void Client::start(const Leg& leg, layout::Range range, const sync::SharedWork& work) {
-  using namespace route::thresholds;
-  const bool relayed = leg.uses_shared_gpu_buffer();
-  const int links = relayed ? std::clamp(links_a_peer_, fewest_relay_links, most_relay_links) : links_a_peer_;
-  // Two processes take turns at one GPU, and each turn costs more than a whole buffer's copy.
-  const std::uint64_t chunk = relayed ? relay_chunk : layout::chunk_bytes(range.bytes, pipeline_chunk, links);
-  const std::lock_guard lock(mutex_);
+  const Line::Kind kind = kind_of(leg);
+  std::unique_lock lock(mutex_);
   leg.peer->throw_if_lost();
-  const auto gpus = relayed ? std::optional(std::pair(leg.near.gpu, leg.far.gpu)) : std::nullopt;
-  std::shared_ptr<Line>& line = lines_[leg.peer.get()][{leg.choice.lane, gpus}];
-  if (!line) line = std::make_shared<Line>();
-  // An empty range is one chunk too, so that the owner can refuse it.
-  for (std::uint64_t from = 0; from < std::max<std::uint64_t>(range.bytes, 1) && line->workers < links;
-       from += chunk) {
-    threads_.submit([this, line] { work_on(*line); });
-    ++line->workers;
-  }
-  line->jobs.push_back({{&leg, work, range}, chunk});
-}
-
-void Client::work_on(Line& line) {
-  std::unique_ptr<Connection> connection;
-  while (const std::optional<Chunk> chunk = next_chunk(line, connection)) {
-    chunk->work->attempt([&] { move(*chunk, connection); });
-    const os::OrderedByPeer after_its_answer{};
-  }
-}
-
-std::optional<Client::Chunk> Client::next_chunk(Line& line, std::unique_ptr<Connection>& connection) {
-  const std::lock_guard lock(mutex_);
-  if (line.jobs.empty()) {
-    if (connection) line.idle.push_back(std::move(connection));
-    --line.workers;
-    return std::nullopt;
-  }
-  if (!connection && !line.idle.empty()) {
-    connection = std::move(line.idle.back());
-    line.idle.pop_back();
-  }
-  Job job = std::move(line.jobs.front());
-  line.jobs.pop_front();
-  Chunk chunk = job.rest;
-  if (chunk.range.bytes > job.chunk_bytes) {
-    chunk.range.bytes = job.chunk_bytes;
-    job.rest.range = {job.rest.range.from + job.chunk_bytes, job.rest.range.bytes - job.chunk_bytes};
-    line.jobs.push_back(std::move(job));
-  }
-  return chunk;
-}
-
-void Client::move(const Chunk& chunk, std::unique_ptr<Connection>& connection) {
-  const peers::SharedPeer& peer = chunk.leg->peer;
-  // It is handed back only if it is still in step.
-  std::unique_ptr<Connection> in_use = std::move(connection);
-  try {
-    if (!in_use) in_use = connect(*chunk.leg);
-    if (exchange(chunk, *in_use)) connection = std::move(in_use);
-  } catch (const PeerLost& error) {
-    // Bytes of a broken put may still be on their way, and must not land on top of a later one's.
-    if (in_use) give_up(*peer, error.what());
-    peer->throw_if_lost();
-    throw;
-  } catch (const std::exception& error) {
-    chunk.work->fail(os::Failure::current());
-    if (in_use && !chunk.leg->is_get())
-      peer->drop(fmt::format("a put broke off in mid-chunk: {}", error.what()));
-  }
+  SharedLine& known = depots_[leg.peer.get()].lines[kind];
+  if (!known) known = std::make_shared<Line>(leg.peer, kind, links_a_peer_, !is_strict_);
+  const SharedLine line = known;
+  line->add({&leg, work, range});
+  staff(line, std::move(lock));
 }
 
 Link Client::open_link(const peers::SharedPeer& peer, Lane lane) {
-  return {lanes::transport(lane).carry(sockets_.open(peer, lane), lanes::Transport::End::asking), peer,
-          patience_};
-}
-
-std::unique_ptr<Client::Connection> Client::connect(const Leg& leg) {
-  auto connection = std::make_unique<Connection>(Connection{open_link(leg.peer, leg.choice.lane)});
-  if (leg.choice.lane == Lane::cuda_ipc) connection->relay = agree_on_relay(connection->link, leg);
-  return connection;
-}
-
-void Client::ask(const Chunk& chunk, Connection& connection) {
-  const Leg& leg = *chunk.leg;
-  wire::ChunkRequest request{leg.facts.direction, leg.serial, chunk.range.from, chunk.range.bytes};
-  request.use_sms = leg.near.use_sms;
-  if (std::exchange(connection.last_transfer, 0) != leg.serial) request.targets = leg.targets;
-  connection.link.send(request);
-}
-
-bool Client::exchange_through_relay(const Chunk& chunk, Connection& connection) {
-  const Leg& leg = *chunk.leg;
-  sync::Work& work = *chunk.work;
-  if (!leg.is_get()) {
-    work.attempt([&] { connection.relay->pack(leg.near, chunk.range); });
-    if (work.should_stop()) return true;
+  for (peers::Rail* rail : peer->rails().all()) {
+    if (rail->lane() == lane) return connect(peer, *rail, [] {}).first;
   }
-  ask(chunk, connection);
-  // A put waits even if it is cancelled, so that nothing of it lands after it is done.
-  if (leg.is_get() && !connection.link.await(Link::Flow::in, [&] { return work.should_stop(); }))
-    return false;
-  if (!hear_verdict(connection.link, work)) return true;
-  connection.last_transfer = leg.serial;
-  if (leg.is_get()) work.attempt([&] { connection.relay->unpack(leg.near, chunk.range); });
-  return true;
+  throw Unsupported("that lane does not reach the peer");
 }
 
-bool Client::exchange(const Chunk& chunk, Connection& connection) {
-  if (connection.relay) return exchange_through_relay(chunk, connection);
-  const Leg& leg = *chunk.leg;
-  sync::Work& work = *chunk.work;
-  Link& link = connection.link;
-  ask(chunk, connection);
-  if (leg.is_get()) {
-    const copier::Stop stop = [&] { return work.should_stop(); };
-    if (!link.await(Link::Flow::in, stop)) return false;
-    if (!hear_verdict(link, work)) return true;
-    if (link.move(Link::Flow::in, leg.near, chunk.range, stop) < chunk.range.bytes) return false;
-    if (!link.await(Link::Flow::in, stop)) return false;
-  } else {
-    // A put finishes its chunk even if it is cancelled, so that nothing of it lands after it is done.
-    link.move(Link::Flow::out, leg.near, chunk.range, [&] { return leg.peer->is_lost(); });
-    leg.peer->throw_if_lost();
+std::pair<Link, std::uint64_t> Client::connect(const peers::SharedPeer& peer, peers::Rail& rail,
+                                               const os::Task& idle) {
+  peer->throw_if_lost();
+  const peers::DataSockets::Opened opened = sockets_.open(peer, rail, idle);
+  const os::Deadline deadline = os::Clock::now() + self_.peer_timeout;
+  const lanes::Transport::End end{true, &rail.plan.ends, self_.nics, self_.peer_timeout,
+                                  [&] { return idle(), peer->is_lost() || os::Clock::now() >= deadline; }};
+  return {Link(lanes::transport(rail.lane()).carry(opened.socket, end), peer, self_.peer_timeout),
+          opened.link};
+}
+
+void Client::staff(const SharedLine& line, std::unique_lock<std::mutex> lock) {
+  const peers::Peer& peer = *line->peer;
+  if (!peer.is_lost()) {
+    for (const Line::Worker& post : line->hire())
+      threads_.submit([this, line, post] { Worker(*this, line, post).run(); });
   }
-  if (hear_verdict(link, work)) connection.last_transfer = leg.serial;
-  return true;
+  const std::vector<Line::Job> stranded = line->take_stranded();
+  const std::string troubles = stranded.empty() ? "" : line->troubles();
+  lock.unlock();
+  for (const Line::Job& job : stranded) {
+    job.chunk.work->fail(peer.is_lost()
+                             ? peer.loss()
+                             : os::Failure{os::Failure::Kind::other,
+                                           fmt::format("no {} link to peer {} works: {}",
+                                                       to_string(line->kind.lane), peer.name(), troubles)});
+  }
 }
 
 }  // namespace peerlane::transfer

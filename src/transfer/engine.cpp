@@ -31,9 +31,9 @@ Prepared Engine::prepare(std::span<const Pair> pairs) {
   for (const Leg& leg : prepared.itinerary->legs) {
     if (!leg.choice.fallback) continue;
     const Route route = route::explain(leg.facts);
-    if (strict_)
+    if (traffic_.is_strict)
       throw Unsupported("the context is strict, and this copy would take a slower path, " + to_string(route));
-    traffic_.ledger.mention(route);
+    traffic_.ledger.mention(to_string(route));
   }
   return prepared;
 }
@@ -91,12 +91,20 @@ void Engine::start_leg(const Leg& leg, layout::Range range, const sync::SharedWo
     case route::Way::mapped:
       if (const std::optional<int> relay = leg.third_gpu())
         return copier_.start_relayed(leg.dst(), leg.src(), *relay, range, work);
+      if (leg.takes_nic_detour()) return start_by_nics(leg, range, work);
       return copier_.start(leg.dst(), leg.src(), range, work);
     case route::Way::accessed:
       return start_reading(leg, range, work);
     case route::Way::served:
       return client_->start(leg, range, work);
   }
+}
+
+void Engine::start_by_nics(const Leg& leg, layout::Range range, const sync::SharedWork& work) {
+  sync::spread(threads_, work, range, route::thresholds::pipeline_chunk,
+               [this, &leg, &running = *work](layout::Range chunk) {
+                 router_.nic_detours().copy(leg.dst(), leg.src(), chunk, *leg.facts.crossing->nics, running);
+               });
 }
 
 void Engine::start_reading(const Leg& leg, layout::Range range, const sync::SharedWork& work) {

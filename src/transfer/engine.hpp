@@ -11,12 +11,11 @@ namespace peerlane::transfer {
 class Engine {
  public:
   /// Without a client it makes near copies only.
-  Engine(int threads, bool strict, const Routing& routing, sync::Watcher& watcher, Client* client)
-      : strict_(strict),
-        client_(client),
-        router_(routing, client),
-        traffic_{watcher},
-        threads_("peerlane-copy", threads) {}
+  Engine(const Options& resolved, sync::Watcher& watcher, Client* client)
+      : client_(client),
+        router_(resolved, client),
+        traffic_{watcher, *resolved.strict},
+        threads_("peerlane-copy", *resolved.threads) {}
 
   /// `transfer::prepare`, and what a fallback calls for: a log line, or under `strict` an error.
   Prepared prepare(std::span<const Pair> pairs);
@@ -41,9 +40,9 @@ class Engine {
 
  private:
   void launch(const SharedRun& run);
+  void start_by_nics(const Leg& leg, layout::Range range, const sync::SharedWork& work);
   void start_reading(const Leg& leg, layout::Range range, const sync::SharedWork& work);
 
-  bool strict_;
   Client* client_;
   Router router_;
   Traffic traffic_;

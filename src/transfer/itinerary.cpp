@@ -109,6 +109,8 @@ void route_to_peer(Routed& pair, Crossings& crossings) {
   facts.distance = terms.distance;
   facts.own_lanes = terms.own_lanes;
   facts.peer_lanes = terms.peer_lanes;
+  facts.against_rdma = terms.against_rdma;
+  facts.is_encrypted = terms.is_encrypted;
   facts.can_read_process = terms.can_read_process && share.lease;
   facts.far_run_bytes =
       far_layout.pieces ? pair.far->selection().nbytes() / far_layout.pieces->size() : far_layout.run_bytes();
@@ -247,9 +249,20 @@ class Builder {
     if (pair.claim) claims_.push_back(pair.claim);
     if (leg.choice.way == route::Way::mapped) leg.mappings.push_back(pair.mapping);
     if (leg.facts.two_gpus) leg.far_uuid = pair.far->far_region().uuid();
-    if (leg.choice.way == route::Way::served) return leg.targets.push_back(pair.far->target());
+    if (leg.choice.way == route::Way::served) return add_served(leg, pair);
     const shares::HeldLease* lease = &*pair.far->share()->lease;
     if (leg.leases.empty() || leg.leases.back() != lease) leg.leases.push_back(lease);
+  }
+
+  static void add_served(Leg& leg, const Routed& pair) {
+    const shares::Region* region = pair.near->region().get();
+    if (leg.targets.empty() && leg.peer->rails().offer_a_choice()) {
+      leg.near_place = region->place();
+      leg.far_place = pair.far->far_region().place();
+    }
+    leg.targets.push_back(pair.far->target());
+    if (leg.choice.lane == Lane::rdma && (leg.near_regions.empty() || leg.near_regions.back() != region))
+      leg.near_regions.push_back(region);
   }
 
   Leg& leg_for(const Routed& pair) {
@@ -291,6 +304,10 @@ void put_odd_sizes_last(std::vector<Pair>& pairs) {
 
 std::optional<int> Leg::third_gpu() const {
   return facts.crossing && choice.way == route::Way::mapped ? facts.crossing->relay : std::nullopt;
+}
+
+bool Leg::takes_nic_detour() const {
+  return facts.crossing && choice.way == route::Way::mapped && facts.crossing->nics;
 }
 
 Route Itinerary::route() const {

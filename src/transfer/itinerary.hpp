@@ -25,6 +25,11 @@ struct Leg {
   std::uint64_t serial = 0;
   /// Where such an owner is to lend a buffer on its GPU.
   cuda::Uuid far_uuid{};
+  /// Where the peer has rails to choose from.
+  os::Place near_place{};
+  os::Place far_place{};
+  /// On `rdma`, those that hold the near side, for the NIC to reach directly. A running transfer keeps them.
+  std::vector<const shares::Region*> near_regions{};
 
   bool is_get() const { return facts.direction == route::Direction::get; }
   const copier::Operand& dst() const { return is_get() ? near : far; }
@@ -33,6 +38,9 @@ struct Leg {
 
   /// The third GPU that its bytes pass through, if there is one.
   std::optional<int> third_gpu() const;
+
+  /// Whether it goes from one GPU of this machine to another, out through one NIC and in through another.
+  bool takes_nic_detour() const;
 
   /// The GPU that moves it by itself, if there is one.
   std::optional<int> direct_gpu() const {

@@ -11,12 +11,12 @@ Ledger::Letters& Ledger::letters_for(const peers::Peer& peer, Lane lane, Bound b
   return entry->second;
 }
 
-void Ledger::record(const Itinerary& itinerary, Seconds duration, bool failed) {
+void Ledger::record(const Itinerary& itinerary, Seconds duration, bool failed, const Remarks& remarks) {
   // Books the legs that belong to an account as one transfer.
   const auto book = [&](Account& account, auto&& belongs) {
     Tally& tally = account.tally;
     std::uint64_t bytes = 0;
-    bool fallback = false;
+    bool fallback = remarks.has_fallback;
     for (const Leg& leg : itinerary.legs) {
       if (!belongs(leg)) continue;
       bytes += leg.bytes();
@@ -34,7 +34,9 @@ void Ledger::record(const Itinerary& itinerary, Seconds duration, bool failed) {
   const std::lock_guard lock(mutex_);
   book(total_, [](const Leg&) { return true; });
   for (const Lane lane : route::all_lanes) {
-    const auto is_on_lane = [&](const Leg& leg) { return leg.choice.lane == lane; };
+    const auto is_on_lane = [&](const Leg& leg) {
+      return remarks.lane_for(leg.choice.lane, leg.bytes()) == lane;
+    };
     if (std::ranges::any_of(itinerary.legs, is_on_lane)) book(by_lane_[lane], is_on_lane);
   }
   for (const peers::SharedPeer& peer : itinerary.peers) {
@@ -50,15 +52,14 @@ void Ledger::record(const peers::Peer& peer, Lane lane, std::uint64_t bytes, boo
   }
 }
 
-void Ledger::mention(const Route& fallback) {
-  const std::string text = to_string(fallback);
-  if (const std::lock_guard lock(mutex_); !mentioned_.insert(text).second) return;
-  os::log(LogLevel::warning, "a copy takes a slower path, {}", text);
+void Ledger::mention(const std::string& fallback) {
+  if (const std::lock_guard lock(mutex_); !mentioned_.insert(fallback).second) return;
+  os::log(LogLevel::warning, "a copy takes a slower path, {}", fallback);
 }
 
 Stats Ledger::stats() const {
   const std::lock_guard lock(mutex_);
-  Stats stats{total_.tally, {}, {}};
+  Stats stats{total_.tally, {}, {}, {}};
   for (const auto& [lane, account] : by_lane_) stats.by_lane[lane] = account.tally;
   for (const auto& [peer, account] : by_peer_) stats.by_peer[peer] = account.tally;
   for (const auto& [key, letters] : letters_) {

@@ -6,7 +6,7 @@
 #include <set>
 
 #include "peerlane/stats.hpp"
-#include "transfer/itinerary.hpp"
+#include "transfer/status.hpp"
 
 namespace peerlane::transfer {
 
@@ -28,12 +28,12 @@ class Ledger {
 
   enum class Bound { in, out };
   Letters& letters_for(const peers::Peer& peer, Lane lane, Bound bound);
-  void record(const Itinerary& itinerary, Seconds duration, bool failed);
+  void record(const Itinerary& itinerary, Seconds duration, bool failed, const Remarks& remarks);
   /// A message that has no itinerary on this side. It takes no part in the bandwidth.
   void record(const peers::Peer& peer, Lane lane, std::uint64_t bytes, bool failed);
 
   /// Logs each kind of fallback once.
-  void mention(const Route& fallback);
+  void mention(const std::string& fallback);
 
   Stats stats() const;
 

@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include "os/socket.hpp"
 #include "peerlane/error.hpp"
 #include "route/thresholds.hpp"
 
@@ -33,7 +32,7 @@ std::uint64_t Link::move(Flow flow, const copier::Operand& operand, layout::Rang
     moved += count;
     return count == slice.size();
   };
-  (flow == Flow::out ? copier::pack_slices : copier::unpack_slices)(operand, range, stop, carry);
+  (flow == Flow::out ? copier::pack_slices : copier::unpack_slices)(operand, range, stop, carry, peer_.get());
   return moved;
 }
 
@@ -59,7 +58,7 @@ void Link::send_first_frame(const wire::Frame& frame) {
   std::string bytes = frame.on_the_wire();
   const iovec whole{bytes.data(), bytes.size()};
   // If the kernel takes no descriptor now, the frame goes without, and the other end says that it is missing.
-  const std::size_t sent = os::send_some(channel_->socket(), {&whole, 1}, frame.attached.get());
+  const std::size_t sent = channel_->socket().send_some({&whole, 1}, frame.attached.get());
   if (sent < bytes.size()) move_buffer(Flow::out, std::as_writable_bytes(std::span(bytes).subspan(sent)), {});
 }
 
@@ -106,9 +105,13 @@ std::uint64_t Link::move_buffers(Flow flow, std::span<iovec> buffers, const copi
 }
 
 bool Link::await(Flow flow, const copier::Stop& stop) {
+  return await([&](os::Deadline deadline) { return channel_->wait(flow, deadline); }, stop);
+}
+
+bool Link::await(const std::function<bool(os::Deadline)>& wait, const copier::Stop& stop) {
   // Counted in turns rather than by the clock, so that a freeze of this process is not blamed on the peer.
   constexpr std::chrono::milliseconds turn{10};
-  for (os::Duration waited{}; !channel_->wait(flow, os::Clock::now() + turn); waited += turn) {
+  for (os::Duration waited{}; !wait(os::Clock::now() + turn); waited += turn) {
     if (stop && stop()) return false;
     if (waited >= patience_) {
       peer_->drop(fmt::format("a transfer made no progress for {:g} s, the peer_timeout",

@@ -25,6 +25,7 @@ class Link {
 
   lanes::Channel& channel() const { return *channel_; }
   os::Duration patience() const { return patience_; }
+  const peers::SharedPeer& peer() const { return peer_; }
 
   template <class Message>
   void send(const Message& message) {
@@ -57,6 +58,8 @@ class Link {
 
   /// Blocks until bytes can move. False if `stop` says so first.
   bool await(Flow flow, const copier::Stop& stop);
+  /// The same for anything else that the other end must do. `wait` gives false at its deadline.
+  bool await(const std::function<bool(os::Deadline)>& wait, const copier::Stop& stop);
 
   /// Sends zeros, or discards what comes.
   void skip(Flow flow, std::uint64_t bytes);

@@ -17,8 +17,7 @@ namespace peerlane::transfer {
 /// Numbers the GPUs as this process does.
 class Router::LiveMap final : public route::GpuMap {
  public:
-  LiveMap(const Router& router, const Question& question, std::uint64_t relays,
-          const peers::SharedPeer& owner)
+  LiveMap(Router& router, const Question& question, std::uint64_t relays, const peers::SharedPeer& owner)
       : router_(router), question_(question), relays_(relays), owner_(owner), topology_(probe::machine()) {}
 
   /// False if asking again later may give another answer.
@@ -78,8 +77,17 @@ class Router::LiveMap final : public route::GpuMap {
     }
   }
 
-  std::optional<route::Detour> detour(int, int, std::vector<std::string>&) const override {
-    return std::nullopt;
+  std::optional<route::Detour> detour(int src, int dst, std::vector<std::string>& reasons) const override {
+    if (!is_ours(src) || !is_ours(dst) || find(src) == nullptr || find(dst) == nullptr) return std::nullopt;
+    std::optional<route::Detour> detour = route::detour_in(topology_, find(src)->id, find(dst)->id, reasons);
+    if (!detour) return std::nullopt;
+    // The topology's ids mean nothing to verbs.
+    for (NearestNic* end : {&detour->out, &detour->in}) end->nic = topology_.find_nic(end->nic)->name;
+    return detour;
+  }
+
+  std::string against_detour(int src, int dst, const route::Detour& detour) override {
+    return router_.nic_detours_.obstacle(src, dst, {detour.out.nic, detour.in.nic});
   }
 
  private:
@@ -117,7 +125,7 @@ class Router::LiveMap final : public route::GpuMap {
     return {verdict.detail + cure, true};
   }
 
-  const Router& router_;
+  Router& router_;
   const Question& question_;
   std::uint64_t relays_;
   const peers::SharedPeer& owner_;

@@ -7,6 +7,7 @@
 #include "cuda/gpu.hpp"
 #include "peers/peer.hpp"
 #include "route/crossing.hpp"
+#include "transfer/nic_detours.hpp"
 
 namespace peerlane::transfer {
 
@@ -42,10 +43,11 @@ class Router {
   enum class Purpose { copying, measuring };
 
   /// Without a client, both GPUs must always be in use.
-  Router(Routing routing, Client* client, Purpose purpose = Purpose::copying)
-      : routing_(std::move(routing)), client_(client), purpose_(purpose) {}
+  Router(const Options& resolved, Client* client, Purpose purpose = Purpose::copying)
+      : routing_(resolved.routing), client_(client), purpose_(purpose), nic_detours_(resolved) {}
 
   const Routing& routing() const { return routing_; }
+  NicDetours& nic_detours() { return nic_detours_; }
 
   /// `owner` helps with a trial if the far GPU is not in use here. The first call may block for seconds.
   std::shared_ptr<const route::Crossing> choose(const Question& question, std::uint64_t nbytes,
@@ -62,6 +64,7 @@ class Router {
   const Routing routing_;
   Client* client_;
   Purpose purpose_;
+  NicDetours nic_detours_;
   std::mutex mutex_;
   std::uint64_t news_ = 0;
   std::map<Key, std::shared_ptr<const route::Crossing>> chosen_;

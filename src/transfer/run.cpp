@@ -62,6 +62,7 @@ class Run::LegWork final : public sync::Work {
 
   bool should_stop() override { return run_->should_stop(); }
   void fail(os::Failure failure) override { run_->fail(std::move(failure)); }
+  void remark(const route::Remark& remark) override { run_->remark(remark); }
 
  private:
   std::shared_ptr<Run> run_;  // First, so that the leases are left before a notice goes out.
@@ -81,7 +82,8 @@ Run::~Run() {
   }
   if (errand_.counts) {
     const os::Duration duration = begun_ ? os::Clock::now() - *begun_ : os::Duration::zero();
-    traffic_.ledger.record(itinerary(), std::max(duration, os::Duration(1)), status()->has_failed());
+    traffic_.ledger.record(itinerary(), std::max(duration, os::Duration(1)), status()->has_failed(),
+                           has_remarks_ ? status()->summary().remarks : Remarks());
   }
   uses_.clear();
   peer_access_.clear();
@@ -95,6 +97,15 @@ std::vector<sync::SharedWork> Run::begin() {
   works.reserve(itinerary().legs.size());
   for (const Leg& leg : itinerary().legs) works.push_back(std::make_shared<LegWork>(shared_from_this(), leg));
   return works;
+}
+
+void Run::remark(const route::Remark& remark) {
+  has_remarks_ = true;
+  status()->remark(remark);
+  if (!remark.is_fallback) return;
+  if (!traffic_.is_strict) return traffic_.ledger.mention(remark.reason);
+  fail({os::Failure::Kind::unsupported,
+        "the context is strict, and this copy would take a slower path, " + remark.reason});
 }
 
 bool Run::should_stop() {

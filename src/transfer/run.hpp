@@ -28,6 +28,8 @@ void check_notice(const Errand& errand, const Itinerary& itinerary);
 /// What all the transfers of a context share.
 struct Traffic {
   sync::Watcher& watcher;
+  /// A fallback is an error.
+  bool is_strict = false;
   Ledger ledger{};
   /// Shutting it cancels them.
   sync::Turnstile in_flight{};
@@ -59,6 +61,7 @@ class Run final : public sync::Work, public std::enable_shared_from_this<Run> {
 
   bool should_stop() override;
   void fail(os::Failure failure) override { traffic_.fail(*status(), failure); }
+  void remark(const route::Remark& remark) override;
 
  private:
   class LegWork;
@@ -75,6 +78,7 @@ class Run final : public sync::Work, public std::enable_shared_from_this<Run> {
   std::vector<sync::Turnstile::Pass> uses_;
   std::vector<memory::PeerAccessHold> peer_access_;
   std::optional<os::Deadline> begun_;
+  std::atomic<bool> has_remarks_ = false;
 };
 
 using SharedRun = std::shared_ptr<Run>;

@@ -25,6 +25,7 @@ class ServedView {
 
   bool is_revoked() const;
   const copier::Operand& operand() const { return operand_; }
+  std::span<const shares::Region* const> regions() const { return regions_; }
 
  private:
   void append(const shares::Share& share, const wire::Target& target);

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "peers/roster.hpp"
+#include "peers/data_sockets.hpp"
 #include "shares/shelf.hpp"
 
 namespace peerlane::transfer {
@@ -11,23 +11,31 @@ namespace peerlane::transfer {
 /// among the control thread's descriptors.
 class Server {
  public:
-  Server(peers::Roster& roster, shares::Shelf& shelf, os::Reactor& reactor, os::ThreadPool& threads,
-         os::Duration patience);
+  Server(const peers::Identity& self, peers::Roster& roster, shares::Shelf& shelf, os::Reactor& reactor,
+         os::ThreadPool& threads);
 
   /// Serves what the peer asks on this socket, until either is gone. Does not block.
-  void adopt(const peers::SharedPeer& peer, Lane lane, os::SharedFd socket);
+  void adopt(const peers::SharedPeer& peer, const peers::DataSockets::Opened& opened);
 
  private:
   class Session;
 
-  void park(const std::shared_ptr<Session>& session);
+  struct Adopted {
+    std::weak_ptr<os::Socket> socket;
+    /// Settles once nothing of the link is left.
+    std::shared_ptr<sync::Outcome> end;
+  };
 
+  void park(const std::shared_ptr<Session>& session);
+  void drain(const peers::SharedPeer& peer, std::uint64_t link);
+
+  const peers::Identity& self_;
   shares::Shelf& shelf_;
   os::Reactor& reactor_;
   os::ThreadPool& threads_;
-  os::Duration patience_;
   std::mutex mutex_;
-  std::map<const peers::Peer*, std::vector<std::weak_ptr<const os::Fd>>> sockets_;
+  /// By the asker's numbers.
+  std::map<const peers::Peer*, std::map<std::uint64_t, Adopted>> links_;
 };
 
 }  // namespace peerlane::transfer

@@ -10,6 +10,15 @@ Status::~Status() {
   }
 }
 
+Route Status::Summary::route() const {
+  Route route = itinerary ? itinerary->route() : Route{lane, std::string(method), false, {}};
+  if (route.lane != lane)
+    route = {lane, "served by the owner's threads over sockets", true, std::move(route.reasons)};
+  route.fallback = route.fallback || remarks.has_fallback;
+  route.reasons.insert(route.reasons.end(), remarks.reasons.begin(), remarks.reasons.end());
+  return route;
+}
+
 Status::Summary Status::summary() const {
   const std::lock_guard lock(details_mutex_);
   return summary_;
@@ -18,6 +27,18 @@ Status::Summary Status::summary() const {
 void Status::describe(Summary summary) {
   const std::lock_guard lock(details_mutex_);
   std::swap(summary_, summary);
+}
+
+void Status::remark(const route::Remark& remark) {
+  constexpr std::size_t most_reasons = 16;
+  if (whole_) whole_->remark(remark);
+  const std::lock_guard lock(details_mutex_);
+  Remarks& remarks = summary_.remarks;
+  if (remarks.reasons.size() < most_reasons && std::ranges::count(remarks.reasons, remark.reason) == 0)
+    remarks.reasons.push_back(remark.reason);
+  remarks.has_fallback = remarks.has_fallback || remark.is_fallback;
+  remarks.diverted_bytes += remark.diverted_bytes;
+  summary_.lane = remarks.lane_for(summary_.lane, summary_.bytes);
 }
 
 void Status::stop(const os::Failure& cause) {

@@ -7,6 +7,18 @@
 
 namespace peerlane::transfer {
 
+/// All that a transfer has found out about its route while it was under way.
+struct Remarks {
+  std::vector<std::string> reasons{};
+  bool has_fallback = false;
+  std::uint64_t diverted_bytes = 0;
+
+  /// The lane that has carried most of a transfer, or of a leg, of that size.
+  Lane lane_for(Lane planned, std::uint64_t bytes) const {
+    return planned == Lane::rdma && diverted_bytes > bytes / 2 ? Lane::tcp : planned;
+  }
+};
+
 /// What the holder of a transfer sees of it, and may tell it.
 class Status : public sync::Outcome {
  public:
@@ -16,13 +28,12 @@ class Status : public sync::Outcome {
     std::uint64_t bytes = 0;
     Lane lane = Lane::local;
     std::string_view method{};
+    Remarks remarks{};
 
     static Summary of(const std::shared_ptr<const Itinerary>& planned) {
       return {planned->record ? planned->record : planned, planned->bytes, planned->lane()};
     }
-    Route route() const {
-      return itinerary ? itinerary->route() : Route{lane, std::string(method), false, {}};
-    }
+    Route route() const;
   };
 
   Status() = default;
@@ -35,6 +46,7 @@ class Status : public sync::Outcome {
 
   Summary summary() const;
   void describe(Summary summary);
+  void remark(const route::Remark& remark);
 
   /// Asks it to stop. A cancellation may lose the race; any other cause fails it for sure.
   void stop(const os::Failure& cause);

@@ -7,11 +7,11 @@
 namespace peerlane::transfer {
 namespace {
 
-using memory::PinnedStaging;
+using memory::Staging;
 using route::Residence;
 using Kind = streams::Steps::Kind;
 
-std::size_t steps_in(std::uint64_t bytes) { return (bytes + PinnedStaging::size - 1) / PinnedStaging::size; }
+std::size_t steps_in(std::uint64_t bytes) { return (bytes + Staging::size - 1) / Staging::size; }
 
 streams::Steps make_steps(Kind kind, std::size_t count, const copier::Operand& side, Residence buffer) {
   if (count == 0 || count > streams::Steps::most) return {};
@@ -23,7 +23,7 @@ streams::Steps make_steps(Kind kind, std::size_t count, const copier::Operand& s
 bool is_staged(const Leg& leg, Kind kind, int gpu) {
   const copier::Operand& side = kind == Kind::unpack ? leg.dst() : leg.src();
   const bool is_addressable = &side == &leg.near || leg.choice.way == route::Way::mapped;
-  const bool stays_on_gpu = leg.uses_shared_gpu_buffer() || leg.third_gpu();
+  const bool stays_on_gpu = leg.uses_shared_gpu_buffer() || leg.third_gpu() || leg.takes_nic_detour();
   return is_addressable && side.on_gpu() && side.gpu == gpu && side.use_sms && !stays_on_gpu &&
          !leg.direct_gpu();
 }
@@ -49,6 +49,9 @@ class Stepper {
 
   /// Each step has a first half that fills a buffer, and a second that drains it.
   void run() {
+    if (leg_.choice.lane == Lane::rdma)
+      work_->remark(
+          {"not by GPUDirect: a transfer on a stream has that stream stage its bytes in pinned memory"});
     borrow([this] { return work_->should_stop(); });
     if (count_ > 1) borrow([] { return true; });
     while (finished_ < count_ && !work_->should_stop()) {
@@ -60,7 +63,7 @@ class Stepper {
   using Pending = std::function<bool()>;
 
   void borrow(const copier::Stop& give_up) {
-    if (auto staging = PinnedStaging::borrow(PinnedStaging::Use::caller_stream, gpu_, give_up))
+    if (auto staging = Staging::borrow({Staging::Use::caller_stream, gpu_}, give_up))
       buffers_.push_back(std::move(*staging));
   }
 
@@ -82,9 +85,9 @@ class Stepper {
   }
 
   streams::Order order_for(std::size_t step) const {
-    const std::uint64_t position = step * PinnedStaging::size;
+    const std::uint64_t position = step * Staging::size;
     return {reinterpret_cast<layout::Address>(buffers_[step % buffers_.size()].bytes().data()), position,
-            std::min<std::uint64_t>(PinnedStaging::size, leg_.bytes() - position)};
+            std::min<std::uint64_t>(Staging::size, leg_.bytes() - position)};
   }
 
   Pending on_stream(std::size_t step) {
@@ -105,6 +108,7 @@ class Stepper {
     // The buffer stands in for the GPU's side, placed so that it begins at this step's position.
     copier::Operand& buffer = unpacks_ == leg->is_get() ? leg->near : leg->far;
     buffer = {{}, Residence::pinned};
+    leg->near_regions.clear();
     buffer.sequence.append(order.buffer - order.position, order.position + order.bytes);
     work_->attempt([&] {
       engine_.start_leg(*leg, {order.position, order.bytes}, sync::holding(work_, leg));
@@ -119,7 +123,7 @@ class Stepper {
   bool unpacks_;
   int gpu_;
   copier::FaultCheck fault_;
-  std::vector<PinnedStaging> buffers_;
+  std::vector<Staging> buffers_;
   std::deque<Pending> unfinished_;
   std::size_t count_ = steps_in(leg_.bytes());
   // The steps that have begun each half, and that have ended.

@@ -17,7 +17,7 @@
 #include "layout/segments.hpp"
 #include "os/failure.hpp"
 #include "os/socket.hpp"
-#include "route/lanes.hpp"
+#include "route/rails.hpp"
 
 namespace peerlane::wire {
 
@@ -25,6 +25,11 @@ static_assert(std::endian::native == std::endian::little);
 
 inline auto fields(os::Failure& v) { return std::tie(v.kind, v.message); }
 inline auto fields(os::Endpoint& v) { return std::tie(v.host, v.port); }
+inline auto fields(os::IpAddress& v) { return std::tie(v.bytes); }
+inline auto fields(os::Place& v) { return std::tie(v.numa_node, v.pci_path); }
+inline auto fields(route::Nic& v) {
+  return std::tie(v.name, v.place, v.mbit_per_s, v.addresses, v.is_infiniband);
+}
 inline auto fields(route::LaneSet& v) { return std::tie(v.bits); }
 inline auto fields(layout::Step& v) { return std::tie(v.kind, v.arguments); }
 inline auto fields(layout::Piece& v) { return std::tie(v.offset, v.bytes); }

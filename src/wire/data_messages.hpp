@@ -31,6 +31,9 @@ struct Target {
   auto fields() { return std::tie(share, entry, steps); }
 };
 
+/// How a chunk's bytes travel. rdma_messages.hpp has the last two.
+enum class Carriage : std::uint8_t { in_channel, packed, one_sided };
+
 struct ChunkRequest {
   static constexpr Type type = Type::chunk_request;
   static constexpr std::uint64_t max_bytes = 256 << 20;
@@ -43,7 +46,8 @@ struct ChunkRequest {
   std::vector<Target> targets{};
   /// False keeps the owner's part of the copy off its SMs too.
   bool use_sms = true;
-  auto fields() { return std::tie(direction, transfer, from, bytes, targets, use_sms); }
+  Carriage carriage = Carriage::in_channel;
+  auto fields() { return std::tie(direction, transfer, from, bytes, targets, use_sms, carriage); }
 };
 
 /// GPU memory of one side, for the other to map.

@@ -20,7 +20,7 @@ std::string Frame::on_the_wire() const {
   return encode(type, body);
 }
 
-std::optional<Frame> FrameReader::read(const os::Fd& socket) {
+std::optional<Frame> FrameReader::read(os::ByteStream& stream) {
   // The body grows as it arrives, so a header alone cannot claim much memory.
   constexpr std::size_t step = 1 << 20;
   while (received_ < sizeof header_ + header_.bytes) {
@@ -33,13 +33,29 @@ std::optional<Frame> FrameReader::read(const os::Fd& socket) {
       frame_.body.resize(std::min<std::size_t>(header_.bytes, filled + step));
       rest = {frame_.body.data() + filled, frame_.body.size() - filled};
     }
-    const std::size_t count = os::receive_some(socket, {&rest, 1}, &frame_.attached);
+    const std::size_t count = stream.receive_some({&rest, 1}, &frame_.attached);
     if (count == 0) return std::nullopt;
     received_ += count;
   }
   received_ = 0;
   frame_.type = std::exchange(header_, {}).type;
   return std::exchange(frame_, {});
+}
+
+void send_whole(os::ByteStream& stream, const Frame& frame) {
+  std::string bytes = frame.on_the_wire();
+  const iovec buffer{bytes.data(), bytes.size()};
+  if (stream.send_some({&buffer, 1}, frame.attached.get()) != bytes.size())
+    throw PeerLost("the other side does not read the handshake");
+}
+
+Frame await_frame(os::ByteStream& stream, const std::function<bool()>& give_up) {
+  FrameReader reader(max_handshake_bytes);
+  while (true) {
+    if (std::optional<Frame> frame = reader.read(stream)) return std::move(*frame);
+    if (give_up()) throw PeerLost("no answer to the handshake");
+    stream.wait(os::ByteStream::Flow::in, os::Clock::now() + std::chrono::milliseconds(20));
+  }
 }
 
 os::Failure from_peer(const os::Failure& failure) { return {failure.kind, os::printable(failure.message)}; }

@@ -1,9 +1,10 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 
-#include "os/fd.hpp"
+#include "os/byte_stream.hpp"
 #include "wire/codec.hpp"
 
 namespace peerlane::wire {
@@ -18,7 +19,7 @@ enum class Type : std::uint32_t {
   heartbeat,
   goodbye,
   want_socket,
-  no_socket,
+  socket_answer,
   open,
   opened,
   not_opened,
@@ -51,9 +52,16 @@ enum class Type : std::uint32_t {
   rest,
   recall,
   returned,
+  resume,
+  drain,
+  drained,
+  queue_pair_offer,
+  queue_pair_answer,
+  admission,
+  room,
 };
 
-constexpr std::size_t max_handshake_bytes = 4 << 10;
+constexpr std::size_t max_handshake_bytes = 16 << 10;
 constexpr std::size_t max_frame_bytes = 1 << 30;
 
 struct FrameHeader {
@@ -86,14 +94,14 @@ Message from_frame(const Frame& frame) {
   return message;
 }
 
-/// Gathers frames from a non-blocking socket. It never reads past the frame at hand, so after a handshake
-/// the socket can go to other uses.
+/// Gathers frames from a stream, without blocking. It never reads past the frame at hand, so after a
+/// handshake the socket can go to other uses.
 class FrameReader {
  public:
   explicit FrameReader(std::size_t max_bytes) : max_bytes_(max_bytes) {}
 
   /// Nothing until a whole frame has come. Throws if the socket breaks or a frame is too large.
-  std::optional<Frame> read(const os::Fd& socket);
+  std::optional<Frame> read(os::ByteStream& stream);
 
   /// How much of an unfinished frame has come.
   std::size_t received() const { return received_; }
@@ -104,6 +112,12 @@ class FrameReader {
   Frame frame_;
   std::size_t received_ = 0;
 };
+
+/// For the frames that begin a connection, which are so small that a fresh stream takes them whole.
+void send_whole(os::ByteStream& stream, const Frame& frame);
+
+/// Blocks for the answer to such a frame. Throws `PeerLost` if `give_up` says so first.
+Frame await_frame(os::ByteStream& stream, const std::function<bool()>& give_up);
 
 /// A failure that a peer sent, made safe to show.
 os::Failure from_peer(const os::Failure& failure);

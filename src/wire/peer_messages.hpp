@@ -10,7 +10,13 @@ namespace peerlane::wire {
 constexpr std::uint16_t oldest_version = 1;
 constexpr std::uint16_t newest_version = 1;
 
-enum class Purpose : std::uint8_t { control, data };
+/// What a new socket is for.
+enum class Purpose : std::uint8_t {
+  control,        ///< A new peer.
+  strand,         ///< A further strand of a peer's control connection.
+  dialler_asks,   ///< A data link.
+  listener_asks,  ///< A data link that a `WantSocket` asked for.
+};
 
 /// The versions come first in every version of it.
 struct Hello {
@@ -19,13 +25,19 @@ struct Hello {
   std::uint16_t newest = newest_version;
   ContextId target{};
   Purpose purpose = Purpose::control;
-  /// Whose secret is proven: a ticket's share for a control socket, a session for a data socket.
+  /// Whose secret is proven: a ticket's share for a new peer, and otherwise a session.
   std::uint64_t credential = 0;
   Bits128 nonce{};
   Lane lane = Lane::tcp;
-  /// The `WantSocket` that a data socket answers, or 0 if the dialler will use it.
-  std::uint64_t request = 0;
-  auto fields() { return std::tie(oldest, newest, target, purpose, credential, nonce, lane, request); }
+  /// Of a data link, as the side that asks on it numbers them.
+  std::uint64_t link = 0;
+  /// Which of the `Welcome`'s interfaces was dialled, unless it is a new peer.
+  std::uint16_t interface = 0;
+  /// If both sides say so, and the socket is TCP, TLS begins after the `Challenge`.
+  bool encrypts = false;
+  auto fields() {
+    return std::tie(oldest, newest, target, purpose, credential, nonce, lane, link, interface, encrypts);
+  }
 };
 
 struct Challenge {
@@ -33,33 +45,46 @@ struct Challenge {
   std::uint16_t version = 0;
   Bits128 nonce{};
   Bits128 proof{};
-  auto fields() { return std::tie(version, nonce, proof); }
+  route::LaneSet lanes{};
+  bool encrypts = false;
+  auto fields() { return std::tie(version, nonce, proof, lanes, encrypts); }
 };
 
 /// What each side of a control socket says of itself.
 struct Introduction {
   ContextId context{};
-  route::LaneSet lanes;
+  route::LaneSet lanes{};
   std::uint64_t peer_timeout_us = 0;
   std::uint64_t address_space = 0;
   /// Where that number lies in the sender's memory; 0 over TCP.
   std::uint64_t address_space_at = 0;
-  auto fields() { return std::tie(context, lanes, peer_timeout_us, address_space, address_space_at); }
+  /// Its RDMA ports, if the lane could come into use; and if it has none, why.
+  std::vector<route::Nic> ports{};
+  std::string against_rdma{};
+  auto fields() {
+    return std::tie(context, lanes, peer_timeout_us, address_space, address_space_at, ports, against_rdma);
+  }
 };
 
 struct Proof {
   static constexpr Type type = Type::proof;
   Bits128 proof{};
-  Introduction introduction;
+  Introduction introduction{};
+  /// The dialler's own, by which this socket leaves.
+  route::Nic interface {};
   os::SharedFd attached{};  ///< The sender's pidfd.
-  auto fields() { return std::tie(proof, introduction); }
+  auto fields() { return std::tie(proof, introduction, interface); }
 };
 
 struct Welcome {
   static constexpr Type type = Type::welcome;
-  Introduction introduction;
+  Introduction introduction{};
+  /// Where a new peer on TCP may dial further rails, and which of these it has reached now.
+  std::vector<route::Nic> interfaces{};
+  std::uint16_t port = 0;
+  std::uint16_t reached = 0;
   os::SharedFd attached{};  ///< The sender's pidfd.
-  auto fields() { return std::tie(introduction); }
+  auto fields() { return std::tie(introduction, interfaces, port, reached); }
 };
 
 /// Ends a handshake at any step.
@@ -69,9 +94,21 @@ struct Refusal {
   auto fields() { return std::tie(failure); }
 };
 
+/// It and `Resume` belong to one strand of the control connection. All other frames are numbered, from 0.
 struct Heartbeat {
   static constexpr Type type = Type::heartbeat;
-  static auto fields() { return std::tie(); }
+  /// Each round goes on every strand, so one that falls behind the others has been cut.
+  std::uint64_t round = 0;
+  /// How many frames have come, and need not be kept.
+  std::uint64_t received = 0;
+  auto fields() { return std::tie(round, received); }
+};
+
+/// The sender's frames go on on this strand. Some may have come already.
+struct Resume {
+  static constexpr Type type = Type::resume;
+  std::uint64_t next = 0;
+  auto fields() { return std::tie(next); }
 };
 
 struct Goodbye {
@@ -85,16 +122,29 @@ struct Goodbye {
 /// Asks the side that dialled for a data socket, since it may not be reachable itself.
 struct WantSocket {
   static constexpr Type type = Type::want_socket;
-  std::uint64_t request = 0;
+  std::uint64_t link = 0;
   Lane lane = Lane::tcp;
-  auto fields() { return std::tie(request, lane); }
+  std::uint16_t interface = 0;
+  auto fields() { return std::tie(link, lane, interface); }
 };
 
-struct NoSocket {
-  static constexpr Type type = Type::no_socket;
-  std::uint64_t request = 0;
-  os::Failure failure;
-  auto fields() { return std::tie(request, failure); }
+/// Says that the socket is being served, or why there is none.
+struct SocketAnswer {
+  static constexpr Type type = Type::socket_answer;
+  std::uint64_t link = 0;
+  std::optional<os::Failure> failure{};
+  auto fields() { return std::tie(link, failure); }
+};
+
+/// The asker has given a link up. Its owner ends it too, and answers once nothing of it can land any more.
+struct Drain {
+  static constexpr Type type = Type::drain;
+  std::uint64_t link = 0;
+  auto fields() { return std::tie(link); }
+};
+
+struct Drained : Drain {
+  static constexpr Type type = Type::drained;
 };
 
 struct Notice {

@@ -168,7 +168,9 @@ struct Region {
   bool unexpected = false;
   /// The NVLink domain of memory that is offered by fabric handle, if its owner knows that.
   std::string domain{};
-  auto fields() { return std::tie(id, gpu, segments, offers, obstacle, unexpected, domain); }
+  /// For choosing among rails.
+  os::Place place{};
+  auto fields() { return std::tie(id, gpu, segments, offers, obstacle, unexpected, domain, place); }
 };
 
 struct ForgetRegion {

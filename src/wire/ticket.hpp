@@ -25,8 +25,10 @@ struct Ticket {
   Bits128 secret{};
   /// For TCP. On its own machine a context is found by its id.
   std::vector<os::Endpoint> endpoints{};
+  /// `os::network_namespace_id` of the context.
+  std::uint32_t network_namespace = 0;
 
-  auto fields() { return std::tie(context, share, secret, endpoints); }
+  auto fields() { return std::tie(context, share, secret, endpoints, network_namespace); }
 };
 
 std::string to_text(const Ticket& ticket);

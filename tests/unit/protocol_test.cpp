@@ -1,10 +1,8 @@
 // A context, as met by a peer that speaks the protocol by hand and does not keep to it.
 
 #include <gtest/gtest.h>
-#include <poll.h>
 
 #include "api/handles.hpp"
-#include "lanes/transport.hpp"
 #include "peerlane/error.hpp"
 
 namespace peerlane {
@@ -15,15 +13,14 @@ using Kind = os::Failure::Kind;
 
 class Protocol : public testing::Test {
  protected:
-  os::Fd dial() const { return os::connect_unix(peers::socket_name(ticket.context), os::never); }
+  os::SharedSocket dial() const {
+    return std::make_shared<os::Socket>(os::connect_unix(peers::socket_name(ticket.context), os::never));
+  }
 
-  static wire::Frame exchange(const os::Fd& socket, const wire::Frame& question) {
-    peers::send_whole(socket, question);
-    wire::FrameReader reader(wire::max_handshake_bytes);
-    while (os::wait_for_fd(socket.get(), POLLIN, os::Clock::now() + 10s)) {
-      if (auto answer = reader.read(socket)) return *answer;
-    }
-    throw Timeout("no answer");
+  static wire::Frame exchange(const os::SharedSocket& socket, const wire::Frame& question) {
+    wire::send_whole(*socket, question);
+    return wire::await_frame(*socket,
+                             [deadline = os::Clock::now() + 10s] { return os::Clock::now() > deadline; });
   }
 
   static os::Failure refusal(const wire::Frame& frame) {
@@ -34,9 +31,7 @@ class Protocol : public testing::Test {
   std::optional<os::Failure> verdict_on(const wire::ChunkRequest& request) {
     const View far = visitor.open(token);
     const auto& [core, view] = detail::Access::of(far);
-    const peers::SharedPeer& peer = view.share()->peer;
-    transfer::Link link(lanes::transport(Lane::tcp).carry(core->sockets.open(peer, Lane::tcp), {}), peer,
-                        10s);
+    transfer::Link link = core->client.open_link(view.share()->peer, Lane::tcp);
     link.send(request);
     if (request.direction == route::Direction::put) link.skip(transfer::Link::Flow::out, request.bytes);
     return link.receive<wire::Verdict>().failure;
@@ -67,13 +62,13 @@ TEST_F(Protocol, ALaterVersionThatStillSpeaksOursIsAnsweredInOurs) {
 
 TEST_F(Protocol, AProofHoldsForOneChallengeOnly) {
   const wire::Frame greeting = wire::to_frame(hello);
-  const os::Fd first = dial();
+  const os::SharedSocket first = dial();
   const auto challenge = wire::from_frame<wire::Challenge>(exchange(first, greeting));
   wire::Proof proof{peers::Transcript(ticket.secret, greeting, challenge).dialler_proof(), {}};
   proof.introduction.lanes = route::LaneSet::of(route::all_lanes);
   EXPECT_EQ(exchange(first, wire::to_frame(proof)).type, wire::Type::welcome);
 
-  const os::Fd replay = dial();
+  const os::SharedSocket replay = dial();
   exchange(replay, greeting);
   EXPECT_EQ(refusal(exchange(replay, wire::to_frame(proof))).kind, Kind::access_denied);
 }

@@ -65,7 +65,7 @@ class CudaIpc final : public Transport {
   }
 
   /// For requests and verdicts. The bytes cross a buffer on the GPU, where the two ends can share one.
-  std::unique_ptr<Channel> carry(os::SharedFd socket, End) const override {
+  std::unique_ptr<Channel> carry(os::SharedSocket socket, const End&) const override {
     return std::make_unique<SocketChannel>(std::move(socket));
   }
 };

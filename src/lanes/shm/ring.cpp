@@ -1,13 +1,11 @@
 #include "lanes/shm/ring.hpp"
 
-#include <poll.h>
-
 #include <array>
 #include <atomic>
 #include <cstring>
 
 #include "os/shared_memory.hpp"
-#include "os/socket.hpp"
+
 #include "route/thresholds.hpp"
 
 namespace peerlane::lanes {
@@ -30,13 +28,13 @@ struct Shared {
 
 class Rings final : public Channel {
  public:
-  explicit Rings(os::SharedFd socket)
+  explicit Rings(os::SharedSocket socket)
       : Channel(std::move(socket)), memory_("peerlane-ring", sizeof(Shared)), end_(0) {
     memory_.commit();
     ring_bell(memory_.fd().get());
   }
 
-  Rings(os::SharedFd socket, const os::SharedFd& memfd)
+  Rings(os::SharedSocket socket, const os::SharedFd& memfd)
       : Channel(std::move(socket)), memory_(memfd, sizeof(Shared)), end_(1) {}
 
   std::size_t move_some(Flow flow, std::span<const iovec> buffers) override {
@@ -67,11 +65,11 @@ class Rings final : public Channel {
       // Said before the last look, so the other end either sees this or has been seen.
       own().sleeping = 1;
       if (ready()) break;
-      if (!os::wait_for_fd(socket().get(), POLLIN, deadline)) return false;
+      if (!socket().wait(Flow::in, deadline)) return false;
       if (ready()) break;
       std::array<char, 256> bells{};
       const iovec buffer{bells.data(), bells.size()};
-      os::receive_some(socket(), {&buffer, 1});
+      socket().receive_some({&buffer, 1}, nullptr);
     }
     own().sleeping = 0;
     return true;
@@ -94,7 +92,7 @@ class Rings final : public Channel {
   void ring_bell(const os::Fd* attached) {
     char bell = 0;
     const iovec buffer{&bell, 1};
-    os::send_some(socket(), {&buffer, 1}, attached);
+    socket().send_some({&buffer, 1}, attached);
   }
 
   os::SharedMemory memory_;
@@ -104,15 +102,15 @@ class Rings final : public Channel {
 
 }  // namespace
 
-std::unique_ptr<Channel> create_rings(os::SharedFd socket) {
+std::unique_ptr<Channel> create_rings(os::SharedSocket socket) {
   return std::make_unique<Rings>(std::move(socket));
 }
 
-std::unique_ptr<Channel> join_rings(os::SharedFd socket) {
+std::unique_ptr<Channel> join_rings(os::SharedSocket socket) {
   char bell = 0;
   const iovec buffer{&bell, 1};
   os::SharedFd memfd;
-  os::receive_some(*socket, {&buffer, 1}, &memfd);
+  socket->receive_some({&buffer, 1}, &memfd);
   return std::make_unique<Rings>(std::move(socket), memfd);
 }
 

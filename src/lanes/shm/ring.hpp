@@ -9,9 +9,9 @@
 
 namespace peerlane::lanes {
 
-std::unique_ptr<Channel> create_rings(os::SharedFd socket);
+std::unique_ptr<Channel> create_rings(os::SharedSocket socket);
 
 /// The other end. Call it once the socket is readable.
-std::unique_ptr<Channel> join_rings(os::SharedFd socket);
+std::unique_ptr<Channel> join_rings(os::SharedSocket socket);
 
 }  // namespace peerlane::lanes

@@ -34,8 +34,8 @@ class Shm final : public Transport {
     if (count != wanted) throw Error("reading the peer's memory failed: " + os::describe_errno(error));
   }
 
-  std::unique_ptr<Channel> carry(os::SharedFd socket, End end) const override {
-    return end == End::asking ? create_rings(std::move(socket)) : join_rings(std::move(socket));
+  std::unique_ptr<Channel> carry(os::SharedSocket socket, const End& end) const override {
+    return end.asks ? create_rings(std::move(socket)) : join_rings(std::move(socket));
   }
 };
 

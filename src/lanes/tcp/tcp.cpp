@@ -6,7 +6,7 @@ namespace {
 
 class Tcp final : public Transport {
  public:
-  std::unique_ptr<Channel> carry(os::SharedFd socket, End) const override {
+  std::unique_ptr<Channel> carry(os::SharedSocket socket, const End&) const override {
     return std::make_unique<SocketChannel>(std::move(socket));
   }
 };

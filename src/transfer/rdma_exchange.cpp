@@ -1,0 +1,256 @@
+#include "transfer/rdma_exchange.hpp"
+
+#include "cuda/gpudirect.hpp"
+#include "lanes/rdma/channel.hpp"
+#include "os/log.hpp"
+#include "os/ordered_by_peer.hpp"
+#include "peerlane/error.hpp"
+#include "transfer/one_sided.hpp"
+
+namespace peerlane::transfer {
+namespace {
+
+using Flow = Link::Flow;
+using Kind = verbs::Request::Kind;
+using lanes::rdma::Connection;
+using verbs::Access;
+
+/// How long a revocation waits for a one-sided chunk to end, before it destroys the queue pair.
+constexpr std::chrono::milliseconds revocation_grace{100};
+
+lanes::rdma::QueuePairChannel& channel_of(Link& link) {
+  return static_cast<lanes::rdma::QueuePairChannel&>(link.channel());
+}
+
+/// A link, with what makes this end break off.
+struct Stoppable {
+  Link& link;
+  copier::Stop stop;
+  Connection& connection = channel_of(link).connection();
+
+  [[noreturn]] static void break_off() { throw PeerLost("the chunk was broken off"); }
+
+  AwaitProgress awaiter() const {
+    return [this](const Connection::Condition& condition) {
+      if (stop() ||
+          !link.await([&](os::Deadline deadline) { return connection.await(deadline, condition); }, stop))
+        break_off();
+    };
+  }
+
+  template <class Message>
+  Message receive() const {
+    if (!link.await(Flow::in, stop)) break_off();
+    return link.receive<Message>();
+  }
+
+  NicPipeline borrow(Flow flow, const copier::Operand& operand, const StagingChoice& staging) const {
+    std::optional<NicPipeline> pipeline = [&] {
+      try {
+        return NicPipeline::borrow(connection, flow, operand, staging.residence, link.peer().get(), stop);
+      } catch (const Error& error) {
+        throw RailUnusable(error.what());
+      }
+    }();
+    if (!pipeline) break_off();
+    return std::move(*pipeline);
+  }
+
+  void send(const NicPipeline& pipeline, layout::Range range) const {
+    pipeline.send(
+        range, [this] { return receive<wire::Room>(); }, awaiter());
+  }
+
+  void receive(const NicPipeline& pipeline, layout::Range range) const {
+    pipeline.receive(
+        range, [&] { link.send(pipeline.room()); }, awaiter());
+  }
+};
+
+route::Remark not_by_gpudirect(const route::Obstacle& obstacle) {
+  return {"not by GPUDirect, but staged through pinned memory: " + obstacle.cause, obstacle.unexpected};
+}
+
+/// Host memory can always be registered, within its limit. Some GPU memory never can.
+route::Remark not_one_sided(const Error& error, const copier::Operand& operand) {
+  return {fmt::format("not one-sided, but packed: {}", error.what()), !operand.on_gpu()};
+}
+
+bool has_long_runs(const Chunk& chunk) {
+  const Leg& leg = *chunk.leg;
+  return !leg.near_regions.empty() &&
+         std::min({chunk.range.bytes, leg.near.sequence.mean_run(), leg.far.sequence.mean_run()}) >=
+             route::thresholds::one_sided_run;
+}
+
+/// Without taking a reference, which would hold up the end of another transfer.
+bool is_same(const std::weak_ptr<sync::Work>& known, const sync::SharedWork& work) {
+  return !known.owner_before(work) && !work.owner_before(known);
+}
+
+enum class Answer { admitted, declined, refused };
+
+Answer heed(const wire::Admission& admission, sync::Work& work) {
+  if (admission.failure) {
+    work.fail(wire::from_peer(*admission.failure));
+    return Answer::refused;
+  }
+  return admission.is_declined ? Answer::declined : Answer::admitted;
+}
+
+void pass_on_remark(const wire::Admission& admission, sync::Work& work) {
+  if (admission.remark.empty()) return;
+  work.remark({"at the peer, " + os::printable(admission.remark), admission.is_fallback});
+}
+
+Answer hear_verdict(const Stoppable& end, sync::Work& work) {
+  return heed({end.receive<wire::Verdict>().failure}, work);
+}
+
+Answer ask_one_sided(const Stoppable& end, const Chunk& chunk, const RdmaAsker::Ask& ask) {
+  const Leg& leg = *chunk.leg;
+  std::vector<verbs::Key> near_keys;
+  try {
+    near_keys = keys_for(leg.near_regions, leg.near.sequence, chunk.range, *end.connection.port().device,
+                         leg.is_get() ? Access::near_write : Access::near_read);
+  } catch (const Error& error) {
+    chunk.work->remark(not_one_sided(error, leg.near));
+    return Answer::declined;
+  }
+  ask(wire::Carriage::one_sided);
+  const auto admission = end.receive<wire::Admission>();
+  pass_on_remark(admission, *chunk.work);
+  if (const Answer answer = heed(admission, *chunk.work); answer != Answer::admitted) return answer;
+
+  std::vector<verbs::Key> far_keys;
+  far_keys.reserve(admission.keys.size());
+  for (const wire::Room& room : admission.keys) far_keys.push_back({room.address, room.size, 0, room.key});
+  move_one_sided(end.connection, leg.is_get() ? Kind::read : Kind::write, {leg.near.sequence, near_keys},
+                 {leg.far.sequence, far_keys}, chunk.range, end.awaiter());
+  end.link.send(wire::Verdict());
+  if (!leg.is_get()) return hear_verdict(end, *chunk.work);
+  if (leg.near.on_gpu()) cuda::flush_nic_writes(leg.near.gpu);
+  return Answer::admitted;
+}
+
+/// The receiver takes staging only once the sender has its own, so that no two wait for each other's.
+Answer ask_packed(const Stoppable& end, const Chunk& chunk, const StagingChoice& staging,
+                  const RdmaAsker::Ask& ask) {
+  const Leg& leg = *chunk.leg;
+  const std::optional<NicPipeline> sender =
+      leg.is_get() ? std::nullopt : std::optional(end.borrow(Flow::out, leg.near, staging));
+  ask(wire::Carriage::packed);
+  const auto admission = end.receive<wire::Admission>();
+  const Answer answer = heed(admission, *chunk.work);
+  if (answer == Answer::refused) return answer;
+  if (answer == Answer::declined) throw RailUnusable("at the peer, " + os::printable(admission.remark));
+  pass_on_remark(admission, *chunk.work);
+  if (admission.is_fallback && chunk.work->should_stop()) Stoppable::break_off();
+  if (!sender) {
+    end.receive(end.borrow(Flow::in, leg.near, staging), chunk.range);
+    return answer;
+  }
+  end.send(*sender, chunk.range);
+  return hear_verdict(end, *chunk.work);
+}
+
+wire::Admission remarking(const route::Remark& remark, bool is_declined) {
+  return {.is_declined = is_declined, .remark = remark.reason, .is_fallback = remark.is_fallback};
+}
+
+/// Gives whether a verdict is due.
+bool answer_one_sided(Link& link, const ServedView& view, const wire::ChunkRequest& request) {
+  const copier::Operand& operand = view.operand();
+  const bool is_get = request.direction == route::Direction::get;
+  std::optional<os::Deadline> revoked;
+  const Stoppable end{link, [&] {
+                        if (!revoked && view.is_revoked()) revoked = os::Clock::now();
+                        return revoked && os::Clock::now() > *revoked + revocation_grace;
+                      }};
+  wire::Admission admission;
+  try {
+    // The packed chunk that follows says why.
+    admission.is_declined =
+        choose_staging(operand, end.connection.port()).residence == route::Residence::pinned ||
+        operand.sequence.mean_run() < route::thresholds::one_sided_run / 2;
+    if (!admission.is_declined) {
+      for (const verbs::Key& key :
+           keys_for(view.regions(), operand.sequence, {request.from, request.bytes},
+                    *end.connection.port().device, is_get ? Access::far_read : Access::far_write))
+        admission.keys.push_back({key.address, key.size, key.far});
+    }
+  } catch (const Error& error) {
+    admission = remarking(not_one_sided(error, operand), true);
+  }
+  const SeverOnFailure guard(end.connection);
+  link.send(admission);
+  if (admission.is_declined) return false;
+  end.receive<wire::Verdict>();
+  if (!is_get && operand.on_gpu()) cuda::flush_nic_writes(operand.gpu);
+  return !is_get;
+}
+
+bool answer_packed(Link& link, const ServedView& view, const wire::ChunkRequest& request) {
+  const bool is_get = request.direction == route::Direction::get;
+  const Stoppable end{link, [&] { return view.is_revoked() || link.peer()->is_lost(); }};
+  const StagingChoice staging = choose_staging(view.operand(), end.connection.port());
+  try {
+    const NicPipeline pipeline = end.borrow(is_get ? Flow::out : Flow::in, view.operand(), staging);
+    link.send(staging.against_gpudirect.cause.empty()
+                  ? wire::Admission()
+                  : remarking(not_by_gpudirect(staging.against_gpudirect), false));
+    const layout::Range range{request.from, request.bytes};
+    is_get ? end.send(pipeline, range) : end.receive(pipeline, range);
+    return !is_get;
+  } catch (const RailUnusable& error) {
+    link.send(remarking({error.what()}, true));
+    return false;
+  }
+}
+
+}  // namespace
+
+bool RdmaAsker::exchange(Link& link, const Chunk& chunk, const Ask& ask) {
+  const Leg& leg = *chunk.leg;
+  sync::Work& work = *chunk.work;
+  // A put finishes its chunk even if it is cancelled, so that nothing of it lands after it is done.
+  const Stoppable end{link, [&] { return leg.is_get() ? work.should_stop() : leg.peer->is_lost(); }};
+  const StagingChoice staging = choose_staging(leg.near, end.connection.port());
+  if (!staging.against_gpudirect.cause.empty()) {
+    work.remark(not_by_gpudirect(staging.against_gpudirect));
+  } else if (!is_same(packed_work_, chunk.work) && has_long_runs(chunk)) {
+    if (const Answer answer = ask_one_sided(end, chunk, ask); answer != Answer::declined)
+      return answer == Answer::admitted;
+    packed_work_ = chunk.work;
+  }
+  return !work.should_stop() && ask_packed(end, chunk, staging, ask) == Answer::admitted;
+}
+
+void answer_by_rdma(Link& link, const wire::ChunkRequest& request,
+                    const std::function<const ServedView&(ServedView::Passes&)>& admit) {
+  if (request.bytes == 0) wire::throw_malformed();
+  ServedView::Passes passes;
+  const ServedView* view = nullptr;
+  try {
+    view = &admit(passes);
+  } catch (const std::exception&) {
+    return link.send(wire::Admission{os::Failure::current()});
+  }
+  bool owes_verdict = false;
+  {
+    const os::OrderedByPeer ordered{};
+    owes_verdict = (request.carriage == wire::Carriage::one_sided ? answer_one_sided : answer_packed)(
+        link, *view, request);
+  }
+  passes.clear();
+  if (owes_verdict) link.send(wire::Verdict());
+}
+
+void count_work_requests(Link& link) {
+  const lanes::rdma::QueuePairChannel& channel = channel_of(link);
+  if (peers::Rail* rail =
+          link.peer()->rails().rdma_rail(channel.connection().port().name, channel.far_port()))
+    rail->work_requests += channel.connection().take_request_count();
+}
+
+}  // namespace peerlane::transfer

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "os/place.hpp"
+#include "verbs/gids.hpp"
+#include "verbs/registration.hpp"
+
+namespace peerlane::verbs {
+
+/// An RDMA device. A process opens each once, and keeps it.
+struct Device {
+  std::string name;
+  os::Place place;
+  Handle<ibv_context> context;
+  Handle<ibv_pd> domain{};
+  int port_count = 0;
+  /// The READs that a queue pair may have under way, in either direction.
+  int reads_at_once = 0;
+  RegistrationCache registrations{};
+};
+
+/// One of a device's ports, as it was when it was looked at.
+struct Port {
+  Device* device = nullptr;
+  std::uint8_t number = 1;
+  /// The device's, and ":2" for a second port.
+  std::string name;
+  bool is_infiniband = false;
+  std::uint16_t lid = 0;
+  std::uint8_t mtu = 0;  ///< As `ibv_mtu`.
+  std::uint32_t largest_message = 0;
+  std::uint32_t mbit_per_s = 0;
+  std::vector<Gid> gids{};
+  /// Why it cannot be used. Empty if it can.
+  std::string obstacle{};
+};
+
+/// Which ports to use, and how.
+struct Wishes {
+  /// Names of devices or ports. By default all.
+  std::optional<std::vector<std::string>> nics{};
+  std::optional<int> gid_index{};
+};
+
+struct Survey {
+  std::vector<Port> usable;
+  std::vector<Port> unusable;
+  /// Why none is usable, if so.
+  std::string obstacle;
+};
+
+Survey survey(const Wishes& wishes);
+
+/// The usable port of that name, as it is now. Throws `Error` with the cause.
+Port find_port(const std::string& name, const Wishes& wishes);
+
+/// On every device that has been opened.
+void forget_registrations(RegistrationCache::Owner owner);
+
+}  // namespace peerlane::verbs
