@@ -13,16 +13,17 @@ CXX_FOLDERS := include src cli python examples tests bench
 FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
 
 .NOTPARALLEL:
-.PHONY: help demo release dev package test test-cpp test-python test-install asan tsan \
+.PHONY: help demo release dev package test test-cpp test-python test-install test-rdma asan tsan \
         lint lint-format lint-python lint-includes lint-tidy format clean
 
 help:
-	@echo "make demo     build, and move a KV cache between two processes"
-	@echo "make test     run the C++, Python and packaging tests"
-	@echo "make asan     run the C++ tests under ASan and UBSan; likewise tsan"
-	@echo "make lint     check formatting, types and includes, and run clang-tidy"
-	@echo "make format   format the C++ and the Python"
-	@echo "make clean    remove build/"
+	@echo "make demo       build, and move a KV cache between two processes"
+	@echo "make test       run the C++, Python and packaging tests"
+	@echo "make test-rdma  run the C++ tests on this machine's RDMA devices, or on Soft-RoCE in QEMU"
+	@echo "make asan       run the C++ tests under ASan and UBSan; likewise tsan"
+	@echo "make lint       check formatting, types and includes, and run clang-tidy"
+	@echo "make format     format the C++ and the Python"
+	@echo "make clean      remove build/"
 
 demo: release
 	@echo
@@ -38,6 +39,9 @@ test: test-cpp test-install test-python
 
 test-cpp: dev
 	ctest --preset dev --parallel $(JOBS)
+
+test-rdma: dev
+	scripts/check-rdma.sh
 
 # Builds the examples as a separate project, against an installed copy.
 test-install: dev

@@ -67,11 +67,6 @@ Interface describe(const std::string& name, unsigned flags) {
 
 bool Interface::has(const IpAddress& ip) const { return std::ranges::count(addresses, ip, &Address::ip) > 0; }
 
-bool Interface::is_in_subnet_of(const IpAddress& ip) const {
-  return std::ranges::any_of(addresses,
-                             [&](const Address& own) { return own.ip.common_prefix(ip) >= own.prefix; });
-}
-
 std::vector<Interface> interfaces() {
   ifaddrs* first = nullptr;
   if (::getifaddrs(&first) != 0) throw_errno("listing the network interfaces");

@@ -26,7 +26,6 @@ struct Interface {
   Place place{};
 
   bool has(const IpAddress& ip) const;
-  bool is_in_subnet_of(const IpAddress& ip) const;
 };
 
 /// Those that are up and have an address, by their reach.

@@ -139,12 +139,15 @@ Fd listen_tcp(const Endpoint& endpoint) {
   return socket;
 }
 
-Fd connect_tcp(const Endpoint& endpoint, const std::function<bool()>& give_up, const std::string& interface) {
+Fd connect_tcp(const Endpoint& endpoint, const std::function<bool()>& give_up, const std::string& source) {
   using namespace std::chrono_literals;
   const AddressList address = resolve(endpoint);
   Fd socket = new_socket(address->ai_family);
-  if (!interface.empty())
-    ::setsockopt(socket.get(), SOL_SOCKET, SO_BINDTODEVICE, interface.data(), interface.size());
+  if (!source.empty()) {
+    const AddressList own = resolve({source});
+    if (::bind(socket.get(), own->ai_addr, own->ai_addrlen) != 0)
+      throw PeerLost(fmt::format("cannot send from {}: {}", source, describe_errno(errno)));
+  }
   enable(socket, IPPROTO_TCP, TCP_NODELAY);
   if (::connect(socket.get(), address->ai_addr, address->ai_addrlen) != 0 && errno != EINPROGRESS) {
     throw PeerLost(describe_errno(errno));

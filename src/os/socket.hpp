@@ -35,10 +35,10 @@ std::vector<std::string> numeric_hosts(const std::string& host);
 
 /// The host is numeric. "::" takes IPv4 too.
 Fd listen_tcp(const Endpoint& endpoint);
-/// The host is numeric. `give_up` is asked now and then while it waits. With an `interface` it leaves by that
-/// one, where the kernel allows.
+/// The host is numeric. `give_up` is asked now and then while it waits. `source` is the
+/// address to send from, where that matters.
 Fd connect_tcp(const Endpoint& endpoint, const std::function<bool()>& give_up,
-               const std::string& interface = {});
+               const std::string& source = {});
 
 /// The numeric address and the port that a TCP socket is bound to.
 Endpoint local_endpoint(const Fd& socket);

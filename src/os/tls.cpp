@@ -68,8 +68,7 @@ struct Tls::Callbacks {
       SSL_CTX_set_ciphersuites(context, "TLS_AES_128_GCM_SHA256");
       SSL_CTX_set_psk_use_session_callback(context, offer_key);
       SSL_CTX_set_psk_find_session_callback(context, find_key);
-      // No authority is trusted, so a server that shows a certificate in place of the key is refused.
-      SSL_CTX_set_verify(context, SSL_VERIFY_PEER, nullptr);
+
       SSL_CTX_set_num_tickets(context, 0);
       SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
       // Frames have lengths, so one that is cut short is noticed anyway.
@@ -104,6 +103,8 @@ Tls::Tls(const Fd& socket, const Key& key, Role role)
   BIO_set_data(SSL_get_wbio(ssl), this);
   BIO_set_init(SSL_get_wbio(ssl), 1);
   role == Role::client ? SSL_set_connect_state(ssl) : SSL_set_accept_state(ssl);
+  // No authority is trusted, so a server that shows a certificate in place of the key is refused.
+  if (role == Role::client) SSL_set_verify(ssl, SSL_VERIFY_PEER, nullptr);
 }
 
 Tls::~Tls() { OPENSSL_cleanse(key_.data(), key_.size()); }

@@ -67,7 +67,7 @@ class Call::Race : public std::enable_shared_from_this<Race> {
     Wish wish = wish_;
     wish.give_up = [this] { return is_over_ || wish_.give_up(); };
     wish.idle = [] {};
-    auto call = std::make_unique<Call>(os::connect_tcp(endpoint, wish.give_up, wish.leave_by), wish);
+    auto call = std::make_unique<Call>(os::connect_tcp(endpoint, wish.give_up, wish.source), wish);
     call->give_up_ = wish_.while_waiting();
     call->reached_ = endpoint;
     return call;

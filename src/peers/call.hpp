@@ -15,7 +15,7 @@ class Call {
     std::function<bool()> give_up;
     /// Runs now and then on the caller's thread, while it waits.
     os::Task idle = [] {};
-    std::string leave_by{};
+    std::string source{};
 
     /// Both of those, for the caller's thread.
     std::function<bool()> while_waiting() const {

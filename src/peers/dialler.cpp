@@ -128,7 +128,7 @@ os::SharedSocket Dialler::dial_again(const SharedPeer& peer, const Errand& erran
     call = std::make_unique<Call>(os::connect_unix(socket_name(terms.context), deadline), wish);
   } else {
     wish.hello.interface = rail->plan.interface;
-    wish.leave_by = rail->plan.leave_by;
+    wish.source = rail->plan.source;
     call = Call::first_answered(rail->plan.endpoints, wish, threads_);
   }
   call->prove({.interface = rail != nullptr ? rail->plan.ends.near : route::Nic()});

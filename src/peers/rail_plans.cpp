@@ -1,5 +1,7 @@
 #include "peers/rail_plans.hpp"
 
+#include <map>
+
 #include "peers/handshake.hpp"
 
 namespace peerlane::peers {
@@ -7,25 +9,38 @@ namespace {
 
 using os::IpAddress;
 
-/// Of several interfaces in the far address's subnet, the kernel would always take the same.
-std::optional<RailPlan> plan_rail(const route::Nic& far, const std::vector<os::Interface>& interfaces,
-                                  const std::vector<RailPlan>& earlier) {
-  const auto use = [&](const os::Interface* interface) {
-    return std::ranges::count(earlier, interface->name,
-                              [](const RailPlan& plan) { return plan.ends.near.name; });
-  };
-  for (const IpAddress& address : far.addresses) {
-    const std::optional<IpAddress> source = os::source_towards(to_string(address));
-    if (!source) continue;
-    std::vector<const os::Interface*> neighbours;
-    for (const os::Interface& interface : interfaces) {
-      if (interface.is_in_subnet_of(address)) neighbours.push_back(&interface);
-    }
-    if (neighbours.size() < 2) return RailPlan{{Lane::tcp, nic_with(interfaces, *source), far}};
-    const os::Interface& least_used = *std::ranges::min(neighbours, {}, use);
-    return RailPlan{.ends = {Lane::tcp, nic_of(least_used), far}, .leave_by = least_used.name};
+/// Of several interfaces in the far address's subnet, the kernel would always take the same. So this takes
+/// the least used one's address, and a machine that routes by source then sends by that interface.
+std::optional<IpAddress> source_among_neighbours(const IpAddress& far,
+                                                 const std::vector<os::Interface>& interfaces,
+                                                 const std::vector<RailPlan>& earlier) {
+  std::multimap<std::ptrdiff_t, IpAddress> by_use;
+  for (const os::Interface& interface : interfaces) {
+    const auto own = std::ranges::find_if(interface.addresses, [&](const auto& address) {
+      return address.ip.common_prefix(far) >= address.prefix;
+    });
+    const auto near_name = [](const RailPlan& plan) { return plan.ends.near.name; };
+    if (own != interface.addresses.end())
+      by_use.emplace(std::ranges::count(earlier, interface.name, near_name), own->ip);
   }
-  return std::nullopt;
+  return by_use.size() > 1 ? std::optional(by_use.begin()->second) : std::nullopt;
+}
+
+/// Nothing if there is no route.
+std::optional<RailPlan> plan_rail(const route::Nic& far, std::uint16_t port,
+                                  const std::vector<os::Interface>& interfaces,
+                                  const std::vector<RailPlan>& earlier) {
+  std::optional<RailPlan> plan;
+  for (const IpAddress& address : far.addresses) {
+    const os::Endpoint endpoint{to_string(address), port};
+    if (const auto source = plan ? std::nullopt : source_among_neighbours(address, interfaces, earlier))
+      return RailPlan{{Lane::tcp, nic_with(interfaces, *source), far}, 0, {endpoint}, to_string(*source)};
+    const std::optional<IpAddress> source = os::source_towards(endpoint.host);
+    if (!source) continue;
+    if (!plan) plan = RailPlan{{Lane::tcp, nic_with(interfaces, *source), far}};
+    plan->endpoints.push_back(endpoint);
+  }
+  return plan;
 }
 
 }  // namespace
@@ -63,11 +78,10 @@ std::vector<RailPlan> plan_rails(const wire::Welcome& welcome, const os::Endpoin
   for (std::size_t number = 0; number < welcome.interfaces.size(); ++number) {
     const route::Nic far = from_peer(welcome.interfaces[number]);
     std::optional<RailPlan> plan =
-        number != welcome.reached ? plan_rail(far, interfaces, plans) : std::nullopt;
+        number != welcome.reached ? plan_rail(far, welcome.port, interfaces, plans) : std::nullopt;
     if (!plan) continue;
     plan->interface = static_cast<std::uint16_t>(number);
-    for (const IpAddress& address : far.addresses)
-      plan->endpoints.push_back({to_string(address), welcome.port});
+
     plans.push_back(std::move(*plan));
   }
   return plans;

@@ -35,7 +35,7 @@ struct RailPlan {
   std::uint16_t interface = 0;
   /// Only the dialler has these.
   std::vector<os::Endpoint> endpoints{};
-  std::string leave_by{};
+  std::string source{};
 };
 
 /// One way for bulk data to a peer, and how it has fared. Any thread may use it.

@@ -95,7 +95,7 @@ void Line::leave(const Worker& worker) {
 void Line::note_no_link(const Worker& worker, const os::Failure& cause) {
   Crew& crew = crews_[worker.rail];
   crew.hires_from = os::Clock::now() + std::chrono::milliseconds(500);
-  if (crew.links == 0) worker.rail->note_failure(cause);
+  if (crew.links == 0 && !peer->is_lost()) worker.rail->note_failure(cause);
 }
 
 std::vector<Line::Job> Line::take_stopped() {

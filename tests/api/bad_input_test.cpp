@@ -150,8 +150,9 @@ TEST_P(BadInput, Notices) {
 }
 
 INSTANTIATE_WIRED(Host, BadInput,
-                  std::vector<Wiring>{
-                      {Path::two_contexts}, {Path::shm, Memory::pageable, Memory::allocated}, {Path::tcp}});
+                  std::vector<Wiring>{{Path::two_contexts},
+                                      {Path::shm, Memory::pageable, Memory::allocated},
+                                      {Path::network}});
 INSTANTIATE_WIRED(Gpu, BadInput, std::vector<Wiring>{{Path::cuda_ipc, Memory::gpu, Memory::gpu}});
 
 TEST(TwoContexts, OverlapIsSeenThroughAShare) {

@@ -52,7 +52,7 @@ INSTANTIATE_WIRED(Gpu, GraphCopy,
                                           {Path::two_contexts, Memory::gpu, Memory::gpu},
                                           {Path::cuda_ipc, Memory::gpu, Memory::gpu_allocated},
                                           {Path::cuda_ipc, Memory::gpu, Memory::gpu_pool},
-                                          {Path::tcp, Memory::pageable, Memory::gpu}});
+                                          {Path::network, Memory::pageable, Memory::gpu}});
 
 using FarGraph = GraphCopy;
 
@@ -146,7 +146,7 @@ TEST_P(FarGraph, ReplaysGoOnAfterThePeersDeathAndReportIt) {
 
 INSTANTIATE_WIRED(Gpu, FarGraph,
                   std::vector<Wiring>{{Path::cuda_ipc, Memory::gpu, Memory::gpu},
-                                      {Path::tcp, Memory::gpu, Memory::gpu}});
+                                      {Path::network, Memory::gpu, Memory::gpu}});
 
 using GraphLifetime = StreamedTest;
 
@@ -253,7 +253,7 @@ TEST_P(GraphLifetime, OtherTransfersLeaveTheCaptureIntact) {
 }
 
 INSTANTIATE_WIRED(Gpu, GraphLifetime,
-                  direct_wirings() + std::vector<Wiring>{{Path::tcp, Memory::gpu, Memory::gpu}});
+                  direct_wirings() + std::vector<Wiring>{{Path::network, Memory::gpu, Memory::gpu}});
 
 using GpuGraphLease = GpuTest;
 

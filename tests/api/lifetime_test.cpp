@@ -98,10 +98,10 @@ TEST_P(SharedOwner, IsReleasedByTheTtlAndByClosingTheContext) {
   EXPECT_TRUE(lasting.eventually_freed());
 }
 
-INSTANTIATE_WIRED(Host, SharedOwner, std::vector<Wiring>{{Path::two_contexts}, {Path::shm}, {Path::tcp}});
+INSTANTIATE_WIRED(Host, SharedOwner, std::vector<Wiring>{{Path::two_contexts}, {Path::shm}, {Path::network}});
 
 TEST(RegionClose, WaitsForATransferThatUsesIt) {
-  Link link({Path::tcp});
+  Link link({Path::network});
   Watched watched;
   const Region region = watched.register_with(link.near.context);
   const View far = link.open(tensor_at(0, {1000}));
@@ -117,7 +117,7 @@ TEST(RegionClose, WaitsForATransferThatUsesIt) {
 }
 
 TEST(ContextClose, CancelsTransfersAndWakesWaiters) {
-  Link link({Path::tcp});
+  Link link({Path::network});
   Context& context = link.near.context;
   const View far = link.open(rows);
   link.far.process().freeze();

@@ -125,7 +125,7 @@ TEST_P(MessageDeath, AMessageOutlivesASenderThatWasNeverAccepted) {
   EXPECT_TRUE(fails_with<PeerLost>(listener.recv(slot(0))));
 }
 
-INSTANTIATE_WIRED(Host, MessageDeath, std::vector<Wiring>{{Path::shm}, {Path::tcp}});
+INSTANTIATE_WIRED(Host, MessageDeath, std::vector<Wiring>{{Path::shm}, {Path::network}});
 INSTANTIATE_WIRED(Gpu, MessageDeath, std::vector<Wiring>{{Path::cuda_ipc, Memory::gpu, Memory::gpu}});
 
 using MessageSilence = MessageLoss;
@@ -152,7 +152,7 @@ TEST_P(MessageSilence, FlushWaitsUntilAFrozenPeerHasTheNotice) {
   EXPECT_EQ(far().site().next_notice(0s), "wake up");
 }
 
-INSTANTIATE_WIRED(Host, MessageSilence, std::vector<Wiring>{{Path::shm}, {Path::tcp}});
+INSTANTIATE_WIRED(Host, MessageSilence, std::vector<Wiring>{{Path::shm}, {Path::network}});
 
 /// On this lane the sender's threads take part, so freezing it stops a message half way.
 class MessageInFlight : public MessageLoss {
@@ -181,8 +181,8 @@ TEST_P(MessageInFlight, AKilledSenderFailsTheReceive) {
   EXPECT_TRUE(fails_with<PeerLost>(received));
 }
 
-INSTANTIATE_WIRED(Host, MessageInFlight, std::vector<Wiring>{{Path::tcp}});
-INSTANTIATE_WIRED(Gpu, MessageInFlight, std::vector<Wiring>{{Path::tcp, Memory::gpu, Memory::gpu}});
+INSTANTIATE_WIRED(Host, MessageInFlight, std::vector<Wiring>{{Path::network}});
+INSTANTIATE_WIRED(Gpu, MessageInFlight, std::vector<Wiring>{{Path::network, Memory::gpu, Memory::gpu}});
 
 }  // namespace
 }  // namespace peerlane::test

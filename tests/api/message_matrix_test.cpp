@@ -101,7 +101,7 @@ std::vector<Wiring> all_wirings(bool with_gpu) {
     if (wiring.needs_gpu() == with_gpu && (path != Path::cuda_ipc || is_on_gpu(far)))
       wirings.push_back(wiring);
   };
-  for (const Path path : {Path::two_contexts, Path::cuda_ipc, Path::shm, Path::tcp}) {
+  for (const Path path : {Path::two_contexts, Path::cuda_ipc, Path::shm, Path::network}) {
     for (const Memory near : {pageable, pinned, gpu}) {
       for (const Memory far : {pageable, pinned, gpu}) add(path, near, far);
     }
@@ -169,7 +169,7 @@ INSTANTIATE_WIRED(Gpu, MessageShapes,
                                       {Path::cuda_ipc, Memory::pinned, Memory::gpu_pool},
                                       {Path::shm, Memory::gpu, Memory::pinned},
 
-                                      {Path::tcp, Memory::gpu, Memory::gpu}});
+                                      {Path::network, Memory::gpu, Memory::gpu}});
 
 }  // namespace
 }  // namespace peerlane::test

@@ -156,7 +156,7 @@ INSTANTIATE_WIRED(Gpu, MessageStream,
                   std::vector<Wiring>{{Path::two_contexts, Memory::gpu, Memory::gpu},
                                       {Path::cuda_ipc, Memory::gpu, Memory::gpu},
                                       {Path::shm, Memory::gpu, Memory::gpu},
-                                      {Path::tcp, Memory::gpu, Memory::gpu}});
+                                      {Path::network, Memory::gpu, Memory::gpu}});
 
 using MessageDefaultStream = ConversationTest;
 

@@ -164,7 +164,7 @@ TEST(ShareOrdering, AShareBehindAFailedTransferNeverOpens) {
 }
 
 TEST(Cancel, WithNoTimeToWaitPollsAndLeavesTheLaneWorking) {
-  Link link({Path::tcp}, {8 * mib, 1});
+  Link link({Path::network}, {8 * mib, 1});
   link.fill(1);
   const Selection all = tensor_at(0, {8 * mib});
   const View far = link.open(all);

@@ -173,7 +173,7 @@ TEST_P(Loss, APeerThatClosesIsLostToo) {
 
 INSTANTIATE_WIRED(Host, Loss,
                   std::vector<Wiring>{
-                      {Path::shm, Memory::pageable, Memory::allocated}, {Path::shm}, {Path::tcp}});
+                      {Path::shm, Memory::pageable, Memory::allocated}, {Path::shm}, {Path::network}});
 INSTANTIATE_WIRED(Gpu, Loss, std::vector<Wiring>{{Path::cuda_ipc, Memory::gpu, Memory::gpu}});
 
 /// On these lanes the owner's threads take part in a put.
@@ -203,7 +203,7 @@ TEST_P(ServedLoss, AFrozenPeerIsLostAfterThePeerTimeout) {
   expect_lost(link.near.context, *far.peer());
 }
 
-INSTANTIATE_WIRED(Host, ServedLoss, std::vector<Wiring>{{Path::shm}, {Path::tcp}});
+INSTANTIATE_WIRED(Host, ServedLoss, std::vector<Wiring>{{Path::shm}, {Path::network}});
 
 TEST(Heartbeats, KeepAnIdlePeerEvenIfItIsMorePatient) {
   Context context({.peer_timeout = 700ms});

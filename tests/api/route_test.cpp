@@ -116,7 +116,7 @@ TEST(Routes, CudaIpcAloneCannotReachHostMemory) {
 }
 
 TEST(Statistics, CountByLaneAndByPeer) {
-  Link link({Path::tcp});
+  Link link({Path::network});
   link.fill(1);
   Context& context = link.near.context;
   const std::string token = link.far.share(rows);

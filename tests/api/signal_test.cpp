@@ -256,7 +256,7 @@ TEST_P(LostSignal, CannotBePosted) {
   EXPECT_TRUE(fails_with<PeerLost>(far.post()));
 }
 
-INSTANTIATE_WIRED(Host, LostSignal, std::vector<Wiring>{{Path::shm}, {Path::tcp}});
+INSTANTIATE_WIRED(Host, LostSignal, std::vector<Wiring>{{Path::shm}, {Path::network}});
 
 }  // namespace
 }  // namespace peerlane::test

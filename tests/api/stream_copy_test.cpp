@@ -24,8 +24,8 @@ std::vector<Wiring> every_pairing() {
                               {Path::cuda_ipc, gpu, gpu_allocated}, {Path::cuda_ipc, gpu, gpu_pool},
                               {Path::cuda_ipc, gpu_pool, gpu},      {Path::shm, gpu, allocated},
                               {Path::shm, pageable, allocated},     {Path::one_context, gpu, pinned},
-                              {Path::one_context, pinned, gpu},     {Path::tcp, pinned, gpu}};
-  for (const Path path : {Path::one_context, Path::shm, Path::tcp}) {
+                              {Path::one_context, pinned, gpu},     {Path::network, pinned, gpu}};
+  for (const Path path : {Path::one_context, Path::shm, Path::network}) {
     for (const Memory near : {gpu, pageable}) {
       for (const Memory far : {gpu, pageable}) wirings.push_back({path, near, far});
     }
@@ -219,7 +219,7 @@ TEST_P(StreamedHuge, ACopyOfTooManyStepsForTheStreamStaysInOrder) {
   expect_streamed_in_steps(GetParam(), 260 * mib);
 }
 
-INSTANTIATE_WIRED(Gpu, StreamedHuge, std::vector<Wiring>{{Path::tcp, Memory::gpu, Memory::gpu}});
+INSTANTIATE_WIRED(Gpu, StreamedHuge, std::vector<Wiring>{{Path::network, Memory::gpu, Memory::gpu}});
 
 }  // namespace
 }  // namespace peerlane::test

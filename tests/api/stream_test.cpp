@@ -110,7 +110,7 @@ INSTANTIATE_WIRED(Gpu, StreamOrder,
                                       {Path::one_context, Memory::gpu, Memory::pageable},
                                       {Path::cuda_ipc, Memory::gpu, Memory::gpu},
                                       {Path::shm, Memory::gpu, Memory::gpu},
-                                      {Path::tcp, Memory::gpu, Memory::pageable}});
+                                      {Path::network, Memory::gpu, Memory::pageable}});
 
 using SharedStreamOrder = StreamOrder;
 
@@ -142,7 +142,7 @@ TEST_P(SharedStreamOrder, APutThatWaitsDoesNotHoldUpRevoke) {
 
 INSTANTIATE_WIRED(Gpu, SharedStreamOrder,
                   std::vector<Wiring>{{Path::cuda_ipc, Memory::gpu, Memory::gpu},
-                                      {Path::tcp, Memory::gpu, Memory::gpu}});
+                                      {Path::network, Memory::gpu, Memory::gpu}});
 
 using GpuPlainCopy = GpuTest;
 

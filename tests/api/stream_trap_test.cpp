@@ -240,7 +240,7 @@ TEST_P(ManyWaitingStreams, WithoutSmsFinishOrTimeOut) {
 
 INSTANTIATE_WIRED(Gpu, ManyWaitingStreams,
                   std::vector<Wiring>{{Path::cuda_ipc, Memory::gpu, Memory::gpu},
-                                      {Path::tcp, Memory::gpu, Memory::gpu}});
+                                      {Path::network, Memory::gpu, Memory::gpu}});
 
 }  // namespace
 }  // namespace peerlane::test

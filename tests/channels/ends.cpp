@@ -32,7 +32,7 @@ void End::launch(Script script) {
 }
 
 bool Pairing::near_is_direct() const {
-  return !near_proxy && wiring.path != Path::tcp &&
+  return !near_proxy && wiring.path != Path::network &&
          !(wiring.path == Path::cuda_ipc && wiring.far == Memory::gpu_pool);
 }
 
@@ -49,7 +49,7 @@ std::vector<Pairing> pairings() {
           {{Path::cuda_ipc, gpu, gpu_allocated}, false, true},
           {{Path::cuda_ipc, gpu, gpu}, true, true},
           {{Path::cuda_ipc, gpu, gpu_pool}},
-          {{Path::tcp, gpu, gpu}}};
+          {{Path::network, gpu, gpu}}};
 }
 
 Ends::Ends(Pairing joined, const Options& options) : Link(joined.wiring, {}, options), pairing(joined) {

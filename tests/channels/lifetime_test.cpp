@@ -95,7 +95,7 @@ TEST_P(ChannelLoss, AKernelThatOnlyPutsIsStoppedWhenThePeerFreezes) {
 
 INSTANTIATE_WIRED(Gpu, ChannelLoss,
                   std::vector<Pairing>{{{Path::cuda_ipc, Memory::gpu, Memory::gpu_allocated}},
-                                       {{Path::tcp, Memory::gpu, Memory::gpu}}});
+                                       {{Path::network, Memory::gpu, Memory::gpu}}});
 
 class GpuChannel : public GpuTest {};
 

@@ -72,7 +72,7 @@ INSTANTIATE_WIRED(Gpu, LargeCopy,
                                       {Path::cuda_ipc, Memory::pageable, Memory::gpu},
                                       {Path::shm, Memory::gpu, Memory::allocated},
                                       {Path::shm, Memory::gpu, Memory::gpu},
-                                      {Path::tcp, Memory::gpu, Memory::gpu}});
+                                      {Path::network, Memory::gpu, Memory::gpu}});
 
 using OneSocketLargeCopy = WiredTest;
 
@@ -82,8 +82,8 @@ TEST_P(OneSocketLargeCopy, CarriesMoreThan32MiB) {
   check_rows(link, 4 * kib, 0);
 }
 
-INSTANTIATE_WIRED(Host, OneSocketLargeCopy, std::vector<Wiring>{{Path::shm}, {Path::tcp}});
-INSTANTIATE_WIRED(Gpu, OneSocketLargeCopy, std::vector<Wiring>{{Path::tcp, Memory::gpu, Memory::gpu}});
+INSTANTIATE_WIRED(Host, OneSocketLargeCopy, std::vector<Wiring>{{Path::shm}, {Path::network}});
+INSTANTIATE_WIRED(Gpu, OneSocketLargeCopy, std::vector<Wiring>{{Path::network, Memory::gpu, Memory::gpu}});
 
 /// Rows of a length that does not divide 2^32, alike but for their numbers.
 namespace huge {
@@ -154,7 +154,7 @@ TEST_P(Huge, MovesMoreThan4GiB) {
 }
 
 INSTANTIATE_WIRED(Host, Huge,
-                  std::vector<Wiring>{{Path::shm, Memory::allocated, Memory::pageable}, {Path::tcp}});
+                  std::vector<Wiring>{{Path::shm, Memory::allocated, Memory::pageable}, {Path::network}});
 INSTANTIATE_WIRED(Gpu, Huge,
                   std::vector<Wiring>{{Path::cuda_ipc, Memory::gpu, Memory::gpu},
                                       {Path::cuda_ipc, Memory::gpu, Memory::gpu_chunks},

@@ -39,7 +39,7 @@ std::vector<Wiring> all_wirings(bool with_gpu) {
   using enum Memory;
   constexpr std::array memories{pageable, allocated, pinned, gpu, gpu_allocated, gpu_pool};
   std::vector<Wiring> wirings;
-  for (const Path path : {Path::one_context, Path::two_contexts, Path::cuda_ipc, Path::shm, Path::tcp}) {
+  for (const Path path : {Path::one_context, Path::two_contexts, Path::cuda_ipc, Path::shm, Path::network}) {
     for (const Memory near : memories) {
       for (const Memory far : memories) {
         const Wiring wiring{path, near, far};
@@ -54,7 +54,7 @@ std::vector<Wiring> all_wirings(bool with_gpu) {
 /// These differ from other GPU memory only in how they are mapped, so they do not meet every other kind.
 std::vector<Wiring> with_chunked_memory(std::vector<Wiring> wirings) {
   using enum Memory;
-  for (const Path path : {Path::one_context, Path::two_contexts, Path::cuda_ipc, Path::shm, Path::tcp})
+  for (const Path path : {Path::one_context, Path::two_contexts, Path::cuda_ipc, Path::shm, Path::network})
     wirings.push_back({path, gpu_chunks, gpu_chunks});
   for (const Memory near : {pageable, pinned, gpu}) wirings.push_back({Path::cuda_ipc, near, gpu_chunks});
   wirings.push_back({Path::cuda_ipc, gpu_chunks, gpu_pool});

@@ -104,13 +104,13 @@ INSTANTIATE_WIRED(Host, ViewProperty,
                                       {Path::two_contexts},
                                       {Path::shm, Memory::pageable, Memory::allocated},
                                       {Path::shm},
-                                      {Path::tcp}});
+                                      {Path::network}});
 INSTANTIATE_WIRED(Gpu, ViewProperty,
                   std::vector<Wiring>{{Path::one_context, Memory::gpu, Memory::gpu},
                                       {Path::one_context, Memory::pinned, Memory::gpu},
                                       {Path::cuda_ipc, Memory::gpu, Memory::gpu},
                                       {Path::cuda_ipc, Memory::pageable, Memory::gpu_allocated},
-                                      {Path::tcp, Memory::gpu, Memory::gpu}});
+                                      {Path::network, Memory::gpu, Memory::gpu}});
 
 using OverlapProperty = WiredTest;
 

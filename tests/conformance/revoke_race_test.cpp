@@ -218,7 +218,7 @@ TEST_P(StoppedRevokeRace, AKilledWriterHoldsNothingUp) {
 
 INSTANTIATE_WIRED(Host, StoppedRevokeRace,
                   std::vector<Wiring>{
-                      {Path::shm, Memory::pageable, Memory::allocated}, {Path::shm}, {Path::tcp}});
+                      {Path::shm, Memory::pageable, Memory::allocated}, {Path::shm}, {Path::network}});
 INSTANTIATE_WIRED(Gpu, StoppedRevokeRace,
                   std::vector<Wiring>{{Path::cuda_ipc, Memory::gpu, Memory::gpu},
                                       {Path::cuda_ipc, Memory::gpu, Memory::gpu_pool}});

@@ -44,12 +44,12 @@ void ConversationTest::begin(std::int64_t size, const Options& options) {
   conversation_ = std::make_unique<Conversation>(GetParam(), size, options);
 }
 
-std::vector<Wiring> host_message_wirings() { return {{Path::two_contexts}, {Path::shm}, {Path::tcp}}; }
+std::vector<Wiring> host_message_wirings() { return {{Path::two_contexts}, {Path::shm}, {Path::network}}; }
 
 std::vector<Wiring> gpu_message_wirings() {
   return {{Path::two_contexts, Memory::gpu, Memory::gpu},
           {Path::cuda_ipc, Memory::gpu, Memory::gpu},
-          {Path::tcp, Memory::gpu, Memory::gpu}};
+          {Path::network, Memory::gpu, Memory::gpu}};
 }
 
 }  // namespace peerlane::test

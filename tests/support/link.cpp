@@ -1,5 +1,7 @@
 #include "support/link.hpp"
 
+#include <cstdlib>
+
 #include "support/chunked_range.hpp"
 
 namespace peerlane::test {
@@ -8,20 +10,26 @@ std::ostream& operator<<(std::ostream& out, Direction direction) {
   return out << (direction == Direction::get ? "get" : "put");
 }
 
+Lane network_lane() {
+  const char* name = std::getenv("PEERLANE_TEST_LANE");
+  return name != nullptr ? parse_lane(name) : Lane::tcp;
+}
+
 Lane Wiring::lane() const {
   if (place() == Place::this_process) return Lane::local;
-  if (path == Path::tcp) return Lane::tcp;
+  if (path == Path::network) return network_lane();
   // What cannot be mapped is relayed on the GPU, unless it is bound for the host anyway.
   return path == Path::shm || (far == Memory::gpu_pool && !is_on_gpu(near)) ? Lane::shm : Lane::cuda_ipc;
 }
 
 Options Wiring::narrow(Options options) const {
-  if (path == Path::shm || path == Path::tcp) options.lanes = {{lane()}};
+  if (path == Path::shm || path == Path::network) options.lanes = {{lane()}};
   return options;
 }
 
 std::ostream& operator<<(std::ostream& out, const Wiring& wiring) {
-  constexpr std::array paths{"one_context", "two_contexts", "cuda_ipc", "shm", "tcp"};
+  const std::array<std::string_view, 5> paths{"one_context", "two_contexts", "cuda_ipc", "shm",
+                                              to_string(network_lane())};
   return out << paths.at(static_cast<std::size_t>(wiring.path)) << "_" << to_string(wiring.near) << "_with_"
              << to_string(wiring.far);
 }
@@ -94,7 +102,7 @@ std::vector<Wiring> host_wirings() {
   return {{Path::two_contexts, pageable, pageable},
           {Path::shm, pageable, allocated},
           {Path::shm, pageable, pageable},
-          {Path::tcp, pageable, pageable}};
+          {Path::network, pageable, pageable}};
 }
 
 std::vector<Wiring> gpu_wirings() {
@@ -103,7 +111,7 @@ std::vector<Wiring> gpu_wirings() {
           {Path::cuda_ipc, Memory::gpu, Memory::gpu_allocated},
           {Path::cuda_ipc, Memory::gpu, Memory::gpu_pool},
           {Path::shm, Memory::gpu, Memory::gpu},
-          {Path::tcp, Memory::gpu, Memory::gpu}};
+          {Path::network, Memory::gpu, Memory::gpu}};
 }
 
 }  // namespace peerlane::test

@@ -14,7 +14,10 @@
 
 namespace peerlane::test {
 
-enum class Path { one_context, two_contexts, cuda_ipc, shm, tcp };
+enum class Path { one_context, two_contexts, cuda_ipc, shm, network };
+
+/// What `Path::network` takes: `tcp`, unless PEERLANE_TEST_LANE is "rdma".
+Lane network_lane();
 
 enum class Direction { get, put };
 inline constexpr std::array directions{Direction::get, Direction::put};

@@ -9,7 +9,10 @@
 
 namespace peerlane::test {
 
-inline auto fields(Options& o) { return std::tie(o.listen, o.lanes, o.strict, o.peer_timeout, o.threads); }
+inline auto fields(Options& o) {
+  return std::tie(o.listen, o.lanes, o.strict, o.peer_timeout, o.threads, o.advertise, o.encrypt, o.nics,
+                  o.gid_index);
+}
 
 /// Values on their way between two processes of this program: plain data, strings, vectors and optionals,
 /// and structs for which `fields` ties the members.

@@ -15,6 +15,7 @@
 #include <utility>
 
 #include "os/ordered_by_peer.hpp"
+#include "support/network.hpp"
 
 namespace peerlane::test {
 namespace {
@@ -60,6 +61,7 @@ int wait_for(pid_t pid, int options = 0) {
 
 int Process::serve() {
   prctl(PR_SET_PDEATHSIG, SIGKILL);  // A frozen process would not notice the socket close.
+  if (const char* nics = std::getenv("PEERLANE_TEST_FAR_NICS")) setenv("PEERLANE_NICS", nics, 1);
   while (auto request = receive_message(parent_socket)) {
     // NOLINTNEXTLINE(performance-no-int-to-ptr)
     const auto handler = reinterpret_cast<Handler>(code_origin() + request->take<std::uintptr_t>());
@@ -89,6 +91,8 @@ Process::Process() {
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_adddup2(&actions, ends[1], parent_socket);
+  std::optional<Network::Visit> visit;
+  if (Network::current() != nullptr) visit.emplace(*Network::current(), Network::Side::far);
   const int error = posix_spawn(&pid_, program.c_str(), &actions, nullptr, arguments.data(), environ);
   posix_spawn_file_actions_destroy(&actions);
   close(ends[1]);

@@ -61,7 +61,7 @@ std::vector<Wiring> direct_wirings() {
 }
 
 std::vector<Wiring> staged_wirings() {
-  return {{Path::shm, Memory::gpu, Memory::gpu}, {Path::tcp, Memory::gpu, Memory::gpu}};
+  return {{Path::shm, Memory::gpu, Memory::gpu}, {Path::network, Memory::gpu, Memory::gpu}};
 }
 
 std::vector<Wiring> gpu_wirings_between_processes() {
