@@ -21,7 +21,7 @@ class Transport {
     /// The NICs that the asking end has chosen.
     const route::Rail* rail = nullptr;
     verbs::Wishes nics{};
-    /// The peer timeout.
+    /// The shorter of the two peer timeouts.
     os::Duration patience{};
     /// Asked now and then while it waits for the other end.
     std::function<bool()> give_up{};

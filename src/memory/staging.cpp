@@ -9,6 +9,7 @@
 #include "memory/block.hpp"
 #include "os/process.hpp"
 #include "os/waiting.hpp"
+#include "peerlane/error.hpp"
 
 namespace peerlane::memory {
 
@@ -36,6 +37,17 @@ struct Staging::Pool {
     return borrowers.size() < (has_one ? capacity - capacity / 3 : capacity);
   }
 
+  /// False if there is no memory for another, and a lent one is worth waiting for.
+  bool grow(const Wish& wish) {
+    try {
+      free.push_back(make(wish));
+      return true;
+    } catch (const Error&) {
+      if (borrowers.empty()) throw;
+      return false;
+    }
+  }
+
   std::byte* make(const Wish& wish) {
     if (wish.residence == Residence::pinned) {
       const cuda::OnGpu on_gpu(wish.gpu);
@@ -57,11 +69,16 @@ struct Staging::Pool {
 std::optional<Staging> Staging::borrow(const Wish& wish, const std::function<bool()>& give_up) {
   Pool& pool = Pool::of(wish);
   std::unique_lock lock(pool.mutex);
-  while (!pool.can_lend_to(wish.peer)) {
-    if (give_up()) return std::nullopt;
-    pool.returned.wait_for(lock, std::chrono::milliseconds(10));
+  bool may_grow = true;
+  while (!pool.can_lend_to(wish.peer) || pool.free.empty()) {
+    if (may_grow && pool.can_lend_to(wish.peer)) {
+      may_grow = pool.grow(wish);
+    } else if (give_up()) {
+      return std::nullopt;
+    } else {
+      pool.returned.wait_for(lock, std::chrono::milliseconds(10));
+    }
   }
-  if (pool.free.empty()) pool.free.push_back(pool.make(wish));
   pool.borrowers.insert(wish.peer);
   Staging staging(pool, pool.free.back(), wish.peer);
   pool.free.pop_back();

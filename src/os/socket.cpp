@@ -175,6 +175,16 @@ std::optional<IpAddress> source_towards(const std::string& host) {
   return IpAddress::parse(local_endpoint(socket).host);
 }
 
+void break_when_silent(const Fd& socket, Duration silence) {
+  using namespace std::chrono;
+  const auto limit = std::clamp<milliseconds>(ceil<milliseconds>(silence), seconds(1), minutes(2));
+  const auto probe_every = static_cast<int>(std::max(floor<seconds>(limit / 2), seconds(1)).count());
+  enable(socket, SOL_SOCKET, SO_KEEPALIVE);
+  enable(socket, IPPROTO_TCP, TCP_KEEPIDLE, probe_every);
+  enable(socket, IPPROTO_TCP, TCP_KEEPINTVL, 1);
+  enable(socket, IPPROTO_TCP, TCP_USER_TIMEOUT, static_cast<int>(limit.count()));
+}
+
 Duration round_trip_time(const Fd& socket) {
   tcp_info info{};
   socklen_t size = sizeof info;

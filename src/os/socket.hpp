@@ -44,6 +44,8 @@ Fd connect_tcp(const Endpoint& endpoint, const std::function<bool()>& give_up,
 Endpoint local_endpoint(const Fd& socket);
 /// The address from which this machine would reach a numeric host. Nothing if it has no route. Sends nothing.
 std::optional<IpAddress> source_towards(const std::string& host);
+/// Has a TCP socket break once the other end has not answered for about so long, even while it is idle.
+void break_when_silent(const Fd& socket, Duration silence);
 /// Zero for a Unix socket.
 Duration round_trip_time(const Fd& socket);
 

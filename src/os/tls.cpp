@@ -15,6 +15,8 @@ namespace {
 /// Several records, and still in the cache when the kernel copies them.
 constexpr std::size_t batch_bytes = 64 << 10;
 constexpr std::string_view key_name = "peerlane";
+/// Of up to four records each. That is far within the 2^24 records that one AES-GCM key is good for.
+constexpr std::uint64_t writes_a_key = 1 << 16;
 
 std::string openssl_cause() {
   const char* reason = ERR_reason_error_string(ERR_peek_last_error());
@@ -128,6 +130,8 @@ std::size_t Tls::send_some(std::span<const iovec> buffers) {
     offered += buffer.iov_len;
     const std::size_t bytes = may_seal ? std::min(buffer.iov_len, batch_bytes - unreported_) : 0;
     std::size_t sealed = 0;
+    if (bytes > 0 && ++writes_ % writes_a_key == 0)
+      SSL_key_update(session_.get(), SSL_KEY_UPDATE_NOT_REQUESTED);
     if (bytes > 0 && SSL_write_ex(session_.get(), buffer.iov_base, bytes, &sealed) != 1)
       throw PeerLost(broken_.value_or("TLS failed: " + openssl_cause()));
     unreported_ += sealed;

@@ -54,6 +54,7 @@ class Tls {
   std::size_t flushed_ = 0;
   /// The caller's bytes that `sealed_` holds. They count as sent once all of it is, or nobody would flush it.
   std::size_t unreported_ = 0;
+  std::uint64_t writes_ = 0;
   bool is_starved_ = false;
   std::optional<std::string> broken_;
   std::unique_ptr<ssl_st, Free> session_;

@@ -35,7 +35,7 @@ DataSockets::Opened DataSockets::open(const SharedPeer& peer, Rail& rail, const 
                                way_for(*peer, rail, idle)};
   const os::SharedSocket socket =
       peer->terms().is_dialler ? dialler_.dial_again(peer, errand, idle) : have_dialled(peer, errand, idle);
-  if (errand.rail != nullptr) errand.rail->adopt(socket);
+  watch_over(*peer, errand.rail, socket);
   return {socket, errand.lane, errand.link};
 }
 
@@ -47,12 +47,19 @@ void DataSockets::drain(const SharedPeer& peer, std::uint64_t link) {
 
 void DataSockets::arrived(const SharedPeer& peer, const wire::Hello& hello, const os::SharedSocket& socket) {
   if (hello.purpose == wire::Purpose::dialler_asks) {
-    if (Rail* rail = tcp_rail_of(*peer, hello.lane, hello.interface)) rail->adopt(socket);
+    watch_over(*peer, tcp_rail_of(*peer, hello.lane, hello.interface), socket);
     return serve_(peer, {socket, hello.lane, hello.link});
   }
   const std::lock_guard lock(mutex_);
   const auto asked = asked_.find({peer.get(), hello.link});
   if (asked != asked_.end()) asked->second->value = socket;
+}
+
+/// Heartbeats find a rail that is cut, but not one socket that a NAT has forgotten.
+void DataSockets::watch_over(const Peer& peer, Rail* rail, const os::SharedSocket& socket) const {
+  if (peer.terms().distance != route::Distance::network) return;
+  rail->adopt(socket);
+  os::break_when_silent(socket->fd(), peer.shorter_patience(patience_) / 2);
 }
 
 Rail* DataSockets::way_for(Peer& peer, Rail& rail, const os::Task& idle) const {
@@ -87,7 +94,7 @@ void DataSockets::dial_for(const SharedPeer& peer, const wire::WantSocket& wish)
     Rail* rail = tcp_rail_of(*peer, wish.lane, wish.interface);
     const os::SharedSocket socket =
         dialler_.dial_again(peer, {wire::Purpose::listener_asks, wish.lane, wish.link, rail});
-    if (rail != nullptr) rail->adopt(socket);
+    watch_over(*peer, rail, socket);
     serve_(peer, {socket, wish.lane, wish.link});
   } catch (const Error&) {
     said.failure = os::Failure::current();

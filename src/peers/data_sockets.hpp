@@ -35,6 +35,7 @@ class DataSockets {
   using Pending = std::shared_ptr<sync::Promise<os::SharedSocket>>;
   using Key = std::pair<const Peer*, std::uint64_t>;
 
+  void watch_over(const Peer& peer, Rail* rail, const os::SharedSocket& socket) const;
   /// The TCP rail for a socket of a link on `rail`, or null for a Unix socket.
   Rail* way_for(Peer& peer, Rail& rail, const os::Task& idle) const;
   os::SharedSocket have_dialled(const SharedPeer& peer, const Dialler::Errand& errand, const os::Task& idle);

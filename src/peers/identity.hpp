@@ -16,7 +16,7 @@ class Identity {
       : lanes(route::LaneSet::of(*options.lanes)),
         peer_timeout(std::chrono::ceil<os::Duration>(*options.peer_timeout)),
         encrypts(*options.encrypt),
-        nics{options.nics, options.gid_index} {}
+        nics(verbs::wishes_of(options)) {}
 
   /// Each ticket's secret is derived, so a revoked token can still be told from a forged one.
   wire::Bits128 secret_of(std::uint64_t share) const {

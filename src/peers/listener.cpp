@@ -159,8 +159,9 @@ void Listener::admit_again(const Visitor& visitor, const wire::Proof& proof) {
     peer->rails().add(
         {{Lane::tcp, tcp_.interfaces[hello.interface], from_peer(proof.interface)}, hello.interface});
   }
-  wire::send_whole(*visitor.socket, wire::to_frame(wire::Welcome()));
+  // First, since they may refuse. Nothing is sent on the socket before this thread is free again.
   (is_strand ? hooks_.strand : hooks_.data_socket)(peer, hello, visitor.socket);
+  wire::send_whole(*visitor.socket, wire::to_frame(wire::Welcome()));
 }
 
 Listener::Visitor Listener::dismiss(Visit visit) {

@@ -53,6 +53,8 @@ class Peer {
   const Terms& terms() const { return terms_; }
   const std::string& name() const { return terms_.name; }
   Rails& rails() { return rails_; }
+  /// A link must find that it is broken before either side gives the other up.
+  os::Duration shorter_patience(os::Duration own) const { return std::min(own, terms_.peer_patience); }
   /// Whether messages go through a queue pair at present.
   bool is_heard_by_rdma() const { return cord_.runs_on_rdma(); }
 

@@ -104,7 +104,7 @@ SharedStrand StrandKeeper::join_queue_pairs(const SharedPeer& peer, const os::Sh
                                             const Rail* rail) const {
   const os::Deadline deadline = os::Clock::now() + self_.peer_timeout;
   const lanes::Transport::End end{rail != nullptr, rail != nullptr ? &rail->plan.ends : nullptr, self_.nics,
-                                  self_.peer_timeout,
+                                  peer->shorter_patience(self_.peer_timeout),
                                   [&] { return peer->is_lost() || os::Clock::now() >= deadline; }};
   return std::make_shared<Strand>(lanes::rdma::join(socket, end).connection, Lane::rdma, nullptr);
 }

@@ -114,13 +114,15 @@ std::uint64_t chunk_for(const Pace& pace, std::uint64_t transfer_bytes, int link
   const std::uint64_t longest = pace.round_trip >= long_round_trip ? longest_chunk : pipeline_chunk;
   const std::uint64_t even_share = layout::chunk_bytes(transfer_bytes, longest, links);
   if (pace.rate == 0) return pace.has_rivals ? std::min(even_share, first_chunk) : even_share;
+  const std::uint64_t granule =
+      pace.lane == Lane::rdma ? std::min(even_share, shortest_rdma_chunk) : shortest_chunk;
   const std::chrono::duration<double> time =
       std::max<std::chrono::nanoseconds>(chunk_time, chunk_round_trips * pace.round_trip);
   // Links of all speeds then finish their chunks together.
   const double bytes =
       std::min(static_cast<double>(even_share) * pace.rate / std::max(pace.best_rate, pace.rate),
                pace.rate * time.count());
-  return (static_cast<std::uint64_t>(bytes) + shortest_chunk - 1) / shortest_chunk * shortest_chunk;
+  return std::min((static_cast<std::uint64_t>(bytes) + granule - 1) / granule * granule, even_share);
 }
 
 }  // namespace peerlane::route

@@ -81,6 +81,7 @@ struct Pace {
   double best_rate = 0;  ///< Among the rails in use.
   bool has_rivals = false;
   std::chrono::nanoseconds round_trip{};
+  Lane lane = Lane::tcp;
 };
 
 /// The next chunk for that link, of a transfer that is spread over `links` in all.

@@ -55,6 +55,8 @@ constexpr int chunk_round_trips = 16;
 constexpr std::chrono::milliseconds long_round_trip{1};
 constexpr std::uint64_t longest_chunk = 256 * mib;
 constexpr std::uint64_t shortest_chunk = 256 * kib;
+/// Each costs six work requests besides those for its bytes.
+constexpr std::uint64_t shortest_rdma_chunk = 4 * mib;
 /// On one of several rails, until its speed is known.
 constexpr std::uint64_t first_chunk = 2 * mib;
 /// A transfer up to this size gets a further link if the others are busy with long chunks.

@@ -5,6 +5,7 @@
 #include "peerlane/error.hpp"
 #include "shares/mapping_cache.hpp"
 #include "shares/share.hpp"
+#include "wire/peer_messages.hpp"
 
 namespace peerlane::shares {
 
@@ -30,6 +31,8 @@ Opener::Opener(peers::Roster& roster, os::Reactor& reactor) : reactor_(reactor) 
     if (const auto question = claim(*peer, answer.request))
       question->then(nullptr, wire::from_peer(answer.failure));
   });
+  roster.on<wire::NotPosted>(
+      [](const SharedPeer& peer, wire::NotPosted) { peer->note_failure(revoked_signal()); });
   const auto tell_tenancy = [this](const SharedPeer& peer, auto message) { tenancy_of(peer)->on(message); };
   roster.on<wire::Awake>(tell_tenancy);
   roster.on<wire::Recall>(tell_tenancy);

@@ -64,4 +64,9 @@ inline os::Failure revoked_share() {
           "the share has been revoked or has expired; ask its owner to share it again"};
 }
 
+inline os::Failure revoked_signal() {
+  return {os::Failure::Kind::revoked,
+          "the signal's share has been revoked or has expired, so it was not raised"};
+}
+
 }  // namespace peerlane::shares

@@ -130,13 +130,17 @@ void Shelf::on_open(const peers::SharedPeer& peer, const wire::Open& open) {
   reactor_.at(os::Clock::now() + name_wait, [this, name = *open.name, asker] { stop_awaiting(name, asker); });
 }
 
-void Shelf::on_post(const peers::Peer& peer, const wire::Post& post) const {
+void Shelf::on_post(peers::Peer& peer, const wire::Post& post) const {
   std::unique_lock lock(mutex_);
   const auto share = find(post.share);
-  if (!share || !share->listing.signal || !share->grants.contains(peer.terms().session)) return;
+  const bool is_open = share && share->listing.signal && share->grants.contains(peer.terms().session);
   lock.unlock();
   const os::OrderedByPeer after_its_bytes{};
-  if (const sync::Turnstile::Pass unrevoked = share->served.enter()) share->listing.signal->add(post.count);
+  if (const sync::Turnstile::Pass unrevoked = is_open ? share->served.enter() : nullptr) {
+    share->listing.signal->add(post.count);
+  } else if (peer.terms().distance == route::Distance::network) {
+    peer.send(wire::NotPosted());
+  }
 }
 
 void Shelf::stop_awaiting(const std::string& name, const Asker& asker) {

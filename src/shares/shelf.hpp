@@ -46,7 +46,7 @@ class Shelf {
   using Shares = std::vector<std::shared_ptr<Share>>;
 
   void on_open(const peers::SharedPeer& peer, const wire::Open& open);
-  void on_post(const peers::Peer& peer, const wire::Post& post) const;
+  void on_post(peers::Peer& peer, const wire::Post& post) const;
   void stop_awaiting(const std::string& name, const Asker& asker);
   void on_loss(const peers::Peer& peer);
   void take_effect(Share& share, const std::optional<os::Failure>& failure);

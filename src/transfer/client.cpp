@@ -10,7 +10,7 @@
 namespace peerlane::transfer {
 namespace {
 
-/// Of one chunk, before its transfer fails.
+/// New links that one chunk may break, before its transfer fails.
 constexpr int most_failures = 8;
 
 /// The control connection usually tells why a data connection broke, and may have last notices to deliver.
@@ -129,9 +129,11 @@ class Client::Worker {
     try {
       if (!carrier_->exchange(chunk)) carrier_ = nullptr;
     } catch (const PeerLost& error) {
-      return !recover(job, error.what(), carrier_->has_carried() || job.failures == 0);
+      // An old link may just have been reset, and a new one too, once.
+      if (!carrier_->has_carried()) ++job.failures;
+      return !recover(job, error.what(), !carrier_->has_carried() && job.failures > 1);
     } catch (const RailUnusable& error) {
-      return !recover(job, error.what(), false);
+      return !recover(job, error.what(), true);
     } catch (const std::exception& error) {
       chunk.work->fail(os::Failure::current());
       give_up_link(chunk, fmt::format("a put broke off in mid-chunk: {}", error.what()));
@@ -154,9 +156,17 @@ class Client::Worker {
     }
   }
 
-  /// True if the chunk should go again. A link may just have been reset; if a new one fails too, so has its
-  /// rail.
-  bool recover(Line::Job& job, std::string_view cause, bool may_be_chance) {
+  /// Whatever broke one link has probably broken those, and each would take as long to show it.
+  void drop_idle_links() const {
+    std::vector<std::unique_ptr<Carrier>> dropped;
+    Lock lock(client_.mutex_);
+    if (auto* idle = idle_links()) dropped.swap(*idle);
+    lock.unlock();
+    for (const auto& carrier : dropped) peer_.send(wire::Drain{carrier->number()});
+  }
+
+  /// True if the chunk should go again.
+  bool recover(const Line::Job& job, std::string_view cause, bool is_rails_fault) {
     const Chunk& chunk = job.chunk;
     const std::string failure = fmt::format("a data connection failed: {}", cause);
     if (!rail_.has_nics()) {
@@ -168,8 +178,9 @@ class Client::Worker {
     peer_.throw_if_lost();
     if (chunk.work->should_stop()) return false;
     ++rail_.failures;
-    if (!may_be_chance) rail_.note_failure({os::Failure::Kind::other, std::string(cause)});
-    if (++job.failures == most_failures) throw Error(failure);
+    drop_idle_links();
+    if (is_rails_fault) rail_.note_failure({os::Failure::Kind::other, std::string(cause)});
+    if (job.failures >= most_failures) throw Error(failure);
     chunk.work->remark(
         {fmt::format("a chunk broke off on the rail {}, and went again: {}", rail_.name(), cause)});
     return true;
@@ -220,7 +231,8 @@ std::pair<Link, std::uint64_t> Client::connect(const peers::SharedPeer& peer, pe
   peer->throw_if_lost();
   const peers::DataSockets::Opened opened = sockets_.open(peer, rail, idle);
   const os::Deadline deadline = os::Clock::now() + self_.peer_timeout;
-  const lanes::Transport::End end{true, &rail.plan.ends, self_.nics, self_.peer_timeout,
+  const lanes::Transport::End end{true, &rail.plan.ends, self_.nics,
+                                  peer->shorter_patience(self_.peer_timeout),
                                   [&] { return idle(), peer->is_lost() || os::Clock::now() >= deadline; }};
   return {Link(lanes::transport(rail.lane()).carry(opened.socket, end), peer, self_.peer_timeout),
           opened.link};

@@ -140,7 +140,7 @@ void Line::rank_rails() {
 std::uint64_t Line::chunk_bytes(const Job& job, const peers::Rail& rail, os::Duration round_trip) const {
   // Two processes take turns at one GPU, and each turn costs more than a whole buffer's copy.
   if (kind.relay) return relay_chunk;
-  route::Pace pace{rail.rate, 0, duties_.size() > 1, round_trip};
+  route::Pace pace{rail.rate, 0, duties_.size() > 1, round_trip, rail.lane()};
   for (const auto& duty : duties_) {
     if (!duty.is_on_trial) pace.best_rate = std::max(pace.best_rate, duty.rail->rate.load());
   }

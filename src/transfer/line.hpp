@@ -17,7 +17,7 @@ class Line {
     Chunk chunk;
     /// Of the range that it was first cut from.
     std::uint64_t whole_bytes = 0;
-    /// How often it has broken off.
+    /// How often it has broken off on a new link.
     int failures = 0;
   };
 

@@ -20,7 +20,7 @@ constexpr std::chrono::seconds pause_after_failure{8};
 
 NicDetours::NicDetours(const Options& resolved)
     : is_allowed_(std::ranges::count(*resolved.lanes, Lane::rdma) > 0),
-      wishes_{resolved.nics, resolved.gid_index},
+      wishes_(verbs::wishes_of(resolved)),
       patience_(std::chrono::ceil<os::Duration>(*resolved.peer_timeout)) {}
 
 std::string NicDetours::obstacle(int src_gpu, int dst_gpu, const Nics& nics) {

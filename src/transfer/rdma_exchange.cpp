@@ -130,6 +130,10 @@ Answer ask_one_sided(const Stoppable& end, const Chunk& chunk, const RdmaAsker::
   end.link.send(wire::Verdict());
   if (!leg.is_get()) return hear_verdict(end, *chunk.work);
   if (leg.near.on_gpu()) cuda::flush_nic_writes(leg.near.gpu);
+  // Nothing answers this verdict, and only this end would learn that it was lost.
+  const verbs::Request receipt{Kind::write};
+  end.connection.post_chain({&receipt, 1});
+  end.awaiter()([](const Connection::Progress& so_far) { return so_far.completed == so_far.posted; });
   return Answer::admitted;
 }
 

@@ -13,7 +13,7 @@
 namespace peerlane::transfer {
 namespace {
 
-constexpr std::size_t max_sockets_a_peer = 256;
+constexpr std::size_t max_sockets_a_peer = 1024;
 /// Going back to the control thread would add a hop to the next request.
 constexpr std::chrono::seconds linger{1};
 
@@ -75,9 +75,10 @@ class Server::Session {
   void begin() {
     const os::Duration patience = server_.self_.peer_timeout;
     const os::Deadline deadline = os::Clock::now() + patience;
-    const lanes::Transport::End end{.nics = server_.self_.nics, .patience = patience, .give_up = [&] {
-                                      return peer_->is_lost() || os::Clock::now() >= deadline;
-                                    }};
+    const lanes::Transport::End end{
+        .nics = server_.self_.nics, .patience = peer_->shorter_patience(patience), .give_up = [&] {
+          return peer_->is_lost() || os::Clock::now() >= deadline;
+        }};
     link_.emplace(lanes::transport(lane_).carry(socket_, end), peer_, patience);
     if (lane_ == Lane::cuda_ipc) agree_on_relay();
   }

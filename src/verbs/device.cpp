@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <charconv>
+#include <cstdlib>
 #include <span>
 
 #include "os/process.hpp"
@@ -104,6 +106,8 @@ Port look_at(Device& device, int number, const Wishes& wishes) {
   }
   port.is_infiniband = attributes.link_layer != IBV_LINK_LAYER_ETHERNET;
   port.lid = attributes.lid;
+  port.needs_global_route = !port.is_infiniband || (attributes.flags & IBV_QPF_GRH_REQUIRED) != 0;
+  port.fabric = wishes.fabric;
   port.mtu = attributes.active_mtu;
   port.largest_message = attributes.max_msg_sz;
   port.mbit_per_s = rate_of(attributes);
@@ -116,7 +120,25 @@ Port look_at(Device& device, int number, const Wishes& wishes) {
   return port;
 }
 
+std::uint8_t setting(const char* variable, int largest) {
+  const char* given = std::getenv(variable);
+  const std::string_view text = given != nullptr && *given != '\0' ? given : "0";
+  int value = -1;
+  const auto parsed = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (parsed.ptr != text.data() + text.size() || value < 0 || value > largest)
+    throw std::invalid_argument(
+        fmt::format("{}='{}': it must be a whole number, 0 to {}", variable, text, largest));
+  return static_cast<std::uint8_t>(value);
+}
+
 }  // namespace
+
+Wishes wishes_of(const Options& resolved) {
+  return {resolved.nics,
+          resolved.gid_index,
+          {setting("PEERLANE_PKEY_INDEX", 255), setting("PEERLANE_SERVICE_LEVEL", 15),
+           setting("PEERLANE_TRAFFIC_CLASS", 255)}};
+}
 
 Survey survey(const Wishes& wishes) {
   Survey found;

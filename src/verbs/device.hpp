@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "os/place.hpp"
+#include "peerlane/options.hpp"
 #include "verbs/gids.hpp"
 #include "verbs/registration.hpp"
 
@@ -22,6 +23,14 @@ struct Device {
   RegistrationCache registrations{};
 };
 
+/// What a fabric's administrator prescribes, from PEERLANE_PKEY_INDEX, PEERLANE_SERVICE_LEVEL and
+/// PEERLANE_TRAFFIC_CLASS.
+struct FabricSettings {
+  std::uint8_t pkey_index = 0;
+  std::uint8_t service_level = 0;
+  std::uint8_t traffic_class = 0;
+};
+
 /// One of a device's ports, as it was when it was looked at.
 struct Port {
   Device* device = nullptr;
@@ -29,6 +38,9 @@ struct Port {
   /// The device's, and ":2" for a second port.
   std::string name;
   bool is_infiniband = false;
+  /// RoCE does, and so may a virtual function on InfiniBand.
+  bool needs_global_route = false;
+  FabricSettings fabric{};
   std::uint16_t lid = 0;
   std::uint8_t mtu = 0;  ///< As `ibv_mtu`.
   std::uint32_t largest_message = 0;
@@ -43,7 +55,11 @@ struct Wishes {
   /// Names of devices or ports. By default all.
   std::optional<std::vector<std::string>> nics{};
   std::optional<int> gid_index{};
+  FabricSettings fabric{};
 };
+
+/// Those of the options, with the settings in the environment. Throws `std::invalid_argument` for a bad one.
+Wishes wishes_of(const Options& resolved);
 
 struct Survey {
   std::vector<Port> usable;

@@ -15,7 +15,6 @@
 namespace peerlane::verbs {
 namespace {
 
-constexpr int retries = 7;
 constexpr int retry_for_ever = 7;
 
 template <class T>
@@ -25,9 +24,14 @@ Handle<T> checked(T* made, const Port& port) {
       fmt::format("making a queue pair on {} (which needs lockable memory: see `ulimit -l`)", port.name));
 }
 
+/// ConnectX waits at least 268 ms for each, whatever it is told. So a short patience takes fewer.
+int tries_within(os::Duration patience) {
+  return static_cast<int>(std::clamp<std::int64_t>(patience / std::chrono::milliseconds(268), 2, 8));
+}
+
 /// One try lasts 4.096 µs times two to this power.
-std::uint8_t timeout_exponent(os::Duration patience) {
-  const auto units = static_cast<std::uint64_t>(patience / (retries + 1) / std::chrono::nanoseconds(4096));
+std::uint8_t timeout_exponent(os::Duration one_try) {
+  const auto units = static_cast<std::uint64_t>(one_try / std::chrono::nanoseconds(4096));
   return static_cast<std::uint8_t>(std::clamp<int>(static_cast<int>(std::bit_width(units)) - 1, 12, 20));
 }
 
@@ -57,14 +61,19 @@ QueuePair::QueuePair(const Port& port, const Gid& gid) : port_(port), gid_index_
   ibv_qp_attr init{};
   init.qp_state = IBV_QPS_INIT;
   init.port_num = port.number;
+  init.pkey_index = port.fabric.pkey_index;
   init.qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
   check(library().ibv_modify_qp(pair_.get(), &init,
                                 IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS),
         "setting up a queue pair");
   // A random first packet, so that stragglers for an earlier queue pair of this number are dropped.
-  address_ = {gid.address,   port.lid,
-              pair_->qp_num, std::random_device()() & 0xffffff,
-              port.mtu,      static_cast<std::uint8_t>(port.device->reads_at_once)};
+  address_ = {gid.address,
+              port.lid,
+              pair_->qp_num,
+              std::random_device()() & 0xffffff,
+              port.mtu,
+              static_cast<std::uint8_t>(port.device->reads_at_once),
+              port.needs_global_route};
 }
 
 void QueuePair::join(const Address& other, os::Duration patience) {
@@ -78,12 +87,14 @@ void QueuePair::join(const Address& other, os::Duration patience) {
   ibv_ah_attr& path = receiving.ah_attr;
   path.port_num = port_.number;
   path.dlid = other.lid;
-  // Within one InfiniBand subnet the LID is enough.
-  if (!port_.is_infiniband || address_.gid.common_prefix(other.gid) < 64) {
+  path.sl = port_.fabric.service_level;
+  // Within one InfiniBand subnet the LID is usually enough.
+  if (address_.needs_global_route || other.needs_global_route || address_.gid.common_prefix(other.gid) < 64) {
     path.is_global = 1;
     std::ranges::copy(other.gid.bytes, path.grh.dgid.raw);
     path.grh.sgid_index = static_cast<std::uint8_t>(gid_index_);
     path.grh.hop_limit = 64;
+    path.grh.traffic_class = port_.fabric.traffic_class;
   }
   check(library().ibv_modify_qp(pair_.get(), &receiving,
                                 IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
@@ -93,8 +104,8 @@ void QueuePair::join(const Address& other, os::Duration patience) {
   ibv_qp_attr sending{};
   sending.qp_state = IBV_QPS_RTS;
   sending.sq_psn = address_.first_packet;
-  sending.timeout = timeout_exponent(patience);
-  sending.retry_cnt = retries;
+  sending.timeout = timeout_exponent(patience / tries_within(patience));
+  sending.retry_cnt = static_cast<std::uint8_t>(tries_within(patience) - 1);
   // A peer that is slow to post receives is judged by the peer timeout.
   sending.rnr_retry = retry_for_ever;
   sending.max_rd_atomic = std::min(address_.reads_at_once, other.reads_at_once);

@@ -17,6 +17,7 @@ struct Address {
   std::uint32_t first_packet = 0;
   std::uint8_t mtu = 0;
   std::uint8_t reads_at_once = 0;
+  bool needs_global_route = false;
 };
 
 struct Request {

@@ -59,6 +59,7 @@ enum class Type : std::uint32_t {
   queue_pair_answer,
   admission,
   room,
+  not_posted,
 };
 
 constexpr std::size_t max_handshake_bytes = 16 << 10;

@@ -163,6 +163,12 @@ struct Post {
   auto fields() { return std::tie(share, count); }
 };
 
+/// The signal's share has been revoked. It is sent only between machines, where no lease tells.
+struct NotPosted {
+  static constexpr Type type = Type::not_posted;
+  static auto fields() { return std::tie(); }
+};
+
 /// The frames that carry something for the application.
 inline bool is_flushed_for(Type type) {
   return type == Type::notice || type == Type::post || type == Type::envelope || type == Type::envelope_ring;

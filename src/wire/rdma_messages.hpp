@@ -19,7 +19,9 @@
 namespace peerlane::wire {
 
 struct QueuePairAddress : verbs::Address {
-  auto fields() { return std::tie(gid, lid, queue_pair, first_packet, mtu, reads_at_once); }
+  auto fields() {
+    return std::tie(gid, lid, queue_pair, first_packet, mtu, reads_at_once, needs_global_route);
+  }
 };
 
 struct QueuePairOffer {

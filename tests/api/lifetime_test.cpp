@@ -4,6 +4,7 @@
 #include <future>
 
 #include "support/link.hpp"
+#include "support/network.hpp"
 
 namespace peerlane::test {
 namespace {
@@ -186,7 +187,8 @@ TEST_P(Descriptors, StayFlatAndReturnToTheBaseline) {
     Link link(GetParam(), {}, {.threads = 1});
     link.fill(1);
     exchange(link, 4);
-    const std::ptrdiff_t warm = open_descriptors();
+    // Between machines, further rails and strands may yet come up.
+    const std::ptrdiff_t warm = open_descriptors() + (Network::current() != nullptr ? 16 : 0);
     exchange(link, 30);
     EXPECT_TRUE(eventually([&] { return open_descriptors() <= warm; }));
   };

@@ -30,7 +30,7 @@ Options options_with(const std::string& variable, const std::string& value, cons
 TEST(ContextOptions, HaveDefaults) {
   const Options options = Context().options();
   EXPECT_EQ(options.listen, "local");
-  EXPECT_EQ(options.lanes, (std::vector{Lane::local, Lane::cuda_ipc, Lane::shm, Lane::tcp}));
+  EXPECT_EQ(options.lanes, (std::vector{Lane::local, Lane::cuda_ipc, Lane::shm, Lane::rdma, Lane::tcp}));
   EXPECT_EQ(options.strict, false);
   EXPECT_EQ(options.peer_timeout, 10s);
   EXPECT_GE(options.threads, 2);

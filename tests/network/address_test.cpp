@@ -144,6 +144,9 @@ TEST(Addresses, BadOnesAreRefusedWithTheCause) {
     EXPECT_TRUE(
         refuses({.listen = "lo", .advertise = advertise}, {fmt::format("advertise='{}'", advertise)}));
   EXPECT_TRUE(refuses({.gid_index = -1}, {"gid_index"}));
+  setenv("PEERLANE_SERVICE_LEVEL", "16", 1);
+  EXPECT_TRUE(refuses({}, {"PEERLANE_SERVICE_LEVEL='16'", "0 to 15"}));
+  unsetenv("PEERLANE_SERVICE_LEVEL");
   EXPECT_TRUE(
       refuses({.lanes = {{Lane::rdma, Lane::tcp}}, .encrypt = true}, {"encrypt=True", "rdma", "in clear"}));
 }

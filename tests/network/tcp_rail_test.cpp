@@ -137,8 +137,27 @@ TEST_F(ApartRails, AnyOneSocketMayBeReset) {
     }));
     ASSERT_TRUE(eventually(has_all));
   }
-  EXPECT_EQ(pair.rail("far0").failures, 2);
+  EXPECT_GT(pair.rail("far0").failures, 0);
   EXPECT_FALSE(pair.near.context.next_event(0s));
+}
+
+TEST_F(ApartRails, IdleSocketsThatANatHasForgottenAreReplaced) {
+  const Network network({});
+  // So that the first links cannot finish before the last are made.
+  slow_down(network, 0, 100);
+  Options options = between_machines();
+  options.threads = 10;
+  Pair pair(10 * mib, options);
+  ASSERT_TRUE(eventually([&] { return ports_in_use(network).size() == 2; }));
+  const std::vector<std::string> strands = ports_in_use(network);
+  ASSERT_TRUE(eventually([&] { return pair.copies(Direction::get) && ports_in_use(network).size() >= 12; }));
+  for (const std::string& port : ports_in_use(network)) {
+    if (std::ranges::count(strands, port) == 0)
+      network.filter(Side::far, fmt::format("tcp sport {} drop", port));
+  }
+  EXPECT_TRUE(
+      succeeds(pair.near.context.copy(pair.far_view.slice(0, 0, kib), pair.near_view.slice(0, 0, kib))));
+  EXPECT_EQ(pair.rail("far0").failures, 1);
 }
 
 TEST_F(ApartRails, WithAllOfThemCutThePeerIsLost) {

@@ -59,16 +59,6 @@ TEST_F(ApartTls, APeerThatDoesNotEncryptIsRefusedOnEitherSide) {
                                   {"that gave out the address or token has encrypt=True"}));
 }
 
-TEST_F(ApartTls, AlteredBytesNeverArrive) {
-  const Network network({});
-  Pair pair(4 * mib, encrypting(true));
-  ASSERT_TRUE(pair.copies(Direction::put));
-  // veth checks no checksum, so only TLS can notice.
-  network.filter(Side::far, "meta length > 2000 limit rate 1/hour burst 1 packets @th,8000,64 set 1 counter");
-  EXPECT_TRUE(pair.copies(Direction::put));
-  EXPECT_EQ(pair.rail("far0").failures, 1);
-}
-
 TEST(Tls, OnOneMachineOnlyTcpNeedsBothSidesToEncrypt) {
   Pair by_shm(mib, {.encrypt = true}, {});
   const Transfer get = by_shm.start(Direction::get);

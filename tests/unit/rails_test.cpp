@@ -97,6 +97,7 @@ TEST(Chunks, FollowALinksSpeedAndOutlastItsRoundTrip) {
   EXPECT_EQ(chunk_for({.rate = 8e9, .best_rate = 8e9}, 16 * mib, 4), 4 * mib);
   EXPECT_EQ(chunk_for({.rate = 2e9, .best_rate = 8e9}, 16 * mib, 4), mib);
   EXPECT_EQ(chunk_for({.rate = 40.0 * mib}, gib, 4), mib);
+  EXPECT_EQ(chunk_for({.rate = 40.0 * mib, .lane = Lane::rdma}, gib, 4), 4 * mib);
   EXPECT_EQ(chunk_for({.rate = 400.0 * mib, .round_trip = 20ms}, gib, 4), 128 * mib);
 }
 
