@@ -40,17 +40,29 @@ class _Tally(TypedDict):
     peak_bandwidth: float
 
 @type_check_only
+class _RailTally(TypedDict):
+    peer: str
+    lane: _Lane
+    near: str
+    far: str
+    trouble: str | None
+    bytes: int
+    failures: int
+    work_requests: int
+
+@type_check_only
 class _Stats(TypedDict):
     total: _Tally
     by_lane: dict[str, _Tally]
     by_peer: dict[str, _Tally]
+    rails: list[_RailTally]
 
 _Tensor: TypeAlias = _DLPack | _CudaArray | Buffer
 _Source: TypeAlias = View | _Tensor
 _Named: TypeAlias = Mapping[str, _Source | Sequence[_Tensor]]
 _Integers: TypeAlias = Sequence[SupportsIndex] | _IndexArray
 _Index: TypeAlias = SupportsIndex | slice | EllipsisType | _Integers | _Source
-_Lane: TypeAlias = Literal["local", "cuda_ipc", "shm", "tcp"]
+_Lane: TypeAlias = Literal["local", "cuda_ipc", "shm", "rdma", "tcp"]
 _RouteKind: TypeAlias = Literal["direct", "relay", "staged"]
 _Routing: TypeAlias = Routing | Mapping[str, Any]
 _Path: TypeAlias = str | bytes | PathLike[str] | PathLike[bytes]
@@ -193,7 +205,7 @@ class Channel:
     def route(self, timeout: float | None = None) -> Route: ...
     @property
     def error(self) -> Error | None: ...
-    def close(self) -> None: ...
+    def close(self, timeout: float | None = None) -> None: ...
     def __enter__(self) -> Self: ...
     def __exit__(self, *args: object) -> None: ...
 
@@ -245,7 +257,11 @@ class Context:
         strict: bool | None = None,
         peer_timeout: float | None = None,
         threads: int | None = None,
+        encrypt: bool | None = None,
         routing: _Routing | None = None,
+        advertise: str | None = None,
+        nics: str | Sequence[str] | None = None,
+        gid_index: int | None = None,
     ) -> None: ...
     def close(self, timeout: float | None = None) -> None: ...
     def __enter__(self) -> Self: ...

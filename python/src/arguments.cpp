@@ -15,6 +15,11 @@ Lane to_lane(nb::handle name) {
   return parse_lane(nb::cast<std::string_view>(name));
 }
 
+/// A sequence of names, or one string of them.
+nb::object split_if_text(nb::handle names) {
+  return is_text(names) ? names.attr("replace")(",", " ").attr("split")() : nb::borrow(names);
+}
+
 void add_dependency(After& after, nb::handle dependency) {
   if (nb::isinstance<Transfer>(dependency)) {
     after.emplace_back(nb::cast<const Transfer&>(dependency));
@@ -78,11 +83,32 @@ Device to_device(nb::handle device) {
 
 std::optional<std::vector<Lane>> to_lanes(nb::handle lanes) {
   if (lanes.is_none()) return std::nullopt;
-  const nb::object names =
-      is_text(lanes) ? lanes.attr("replace")(",", " ").attr("split")() : nb::borrow(lanes);
+  const nb::object names = split_if_text(lanes);
   std::vector<Lane> parsed;
   for (const nb::handle name : names) parsed.push_back(to_lane(name));
   return parsed;
+}
+
+std::optional<std::vector<std::string>> to_nics(nb::handle nics) {
+  if (nics.is_none()) return std::nullopt;
+  const nb::object names = split_if_text(nics);
+  std::vector<std::string> parsed;
+  for (const nb::handle name : names) {
+    if (!is_text(name))
+      nb::raise_type_error("nics takes names such as 'mlx5_0', not %s", class_name(name).c_str());
+    parsed.push_back(to_text(name, "a name"));
+  }
+  return parsed;
+}
+
+std::int64_t to_tag(nb::handle tag) {
+  if (PyIndex_Check(tag.ptr()) == 0)
+    nb::raise_type_error("tag must be an integer, not %s", class_name(tag).c_str());
+  int overflow = 0;
+  const std::int64_t value = PyLong_AsLongLongAndOverflow(tag.ptr(), &overflow);
+  if (PyErr_Occurred() != nullptr) throw nb::python_error();
+  if (overflow != 0) throw nb::value_error("a tag must be from 0 to 2^63 - 1, and a channel's at most 2^60");
+  return value;
 }
 
 std::optional<After> to_after(nb::handle after) {

@@ -41,6 +41,8 @@ std::string to_bytes(nb::handle buffer, const char* what);
 DType to_dtype(nb::handle dtype);
 Device to_device(nb::handle device);
 std::optional<std::vector<Lane>> to_lanes(nb::handle lanes);
+std::optional<std::vector<std::string>> to_nics(nb::handle nics);
+std::int64_t to_tag(nb::handle tag);
 std::optional<After> to_after(nb::handle after);
 std::optional<CudaStream> to_stream(nb::handle stream);
 Ordering to_ordering(nb::handle after, nb::handle stream);

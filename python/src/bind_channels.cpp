@@ -23,8 +23,9 @@ nb::object error(const OwnedChannel& self) {
   return to_python(without_gil([&] { return self->error(); }));
 }
 
-void close(const OwnedChannel& self) {
-  without_gil([&] { self->close(); });
+void close(const OwnedChannel& self, TimeoutArgument timeout) {
+  wait_interruptibly<StillInUse>(timeout.value_or(self.patience().count()),
+                                 [&](Seconds slice) { self->close(slice); });
 }
 
 }  // namespace
@@ -40,9 +41,11 @@ void bind_channels(nb::module_& module) {
       .def("route", route, timeout, "How this end's puts travel. Blocks until the far end has been made.")
       .def_prop_ro("error", error,
                    "Why a kernel's call has failed, or what broke it. None while there is no cause.")
-      .def("close", close, "Finishes what kernels have asked for, and makes the waits of both ends give up.")
+      .def("close", close, timeout,
+           "Finishes what kernels have asked for, and makes the waits of both ends give up.\n"
+           "After StillInUse it can be repeated.")
       .def("__enter__", [](nb::handle_t<OwnedChannel> self) { return nb::borrow(self); })
-      .def("__exit__", [](const OwnedChannel& self, const nb::args&) { close(self); });
+      .def("__exit__", [](const OwnedChannel& self, const nb::args&) { close(self, {}); });
 }
 
 }  // namespace peerlane::python

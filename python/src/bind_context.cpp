@@ -6,6 +6,7 @@
 #include "operands.hpp"
 #include "owned_context.hpp"
 #include "peerlane/error.hpp"
+#include "records.hpp"
 #include "subscript.hpp"
 #include "tensors.hpp"
 #include "waiting.hpp"
@@ -17,13 +18,18 @@ using namespace nb::literals;
 
 void construct(OwnedContext* self, std::optional<std::string> listen, nb::handle lanes,
                std::optional<bool> strict, std::optional<double> peer_timeout, std::optional<int> threads,
-               nb::handle routing) {
+               std::optional<bool> encrypt, nb::handle routing, std::optional<std::string> advertise,
+               nb::handle nics, std::optional<int> gid_index) {
   new (self) OwnedContext({.listen = std::move(listen),
                            .lanes = to_lanes(lanes),
                            .strict = strict,
                            .peer_timeout = TimeLimit(peer_timeout),
                            .threads = threads,
-                           .routing = to_routing(routing)});
+                           .routing = to_routing(routing),
+                           .advertise = std::move(advertise),
+                           .encrypt = encrypt,
+                           .nics = to_nics(nics),
+                           .gid_index = gid_index});
 }
 
 Peer connect(OwnedContext& self, nb::handle address, nb::handle lanes, TimeoutArgument timeout) {
@@ -55,16 +61,32 @@ nb::dict to_dict(const Tally& tally) {
   return dict;
 }
 
+nb::dict to_dict(const RailTally& rail) {
+  nb::dict dict;
+  dict["peer"] = rail.peer;
+  dict["lane"] = to_string(rail.lane);
+  dict["near"] = field_to_python(rail.near);
+  dict["far"] = field_to_python(rail.far);
+  dict["trouble"] = field_to_python(rail.trouble);
+  dict["bytes"] = rail.bytes;
+  dict["failures"] = rail.failures;
+  dict["work_requests"] = rail.work_requests;
+  return dict;
+}
+
 nb::dict stats(OwnedContext& self) {
   const Stats stats = without_gil([&] { return self->stats(); });
   nb::dict by_lane;
   for (const auto& [lane, tally] : stats.by_lane) by_lane[nb::cast(to_string(lane))] = to_dict(tally);
   nb::dict by_peer;
   for (const auto& [peer, tally] : stats.by_peer) by_peer[nb::cast(peer)] = to_dict(tally);
+  nb::list rails;
+  for (const RailTally& rail : stats.rails) rails.append(to_dict(rail));
   nb::dict dict;
   dict["total"] = to_dict(stats.total);
   dict["by_lane"] = by_lane;
   dict["by_peer"] = by_peer;
+  dict["rails"] = rails;
   return dict;
 }
 
@@ -143,7 +165,9 @@ void bind_context(nb::module_& module) {
   nb::class_<OwnedContext>(module, "Context", nb::is_final(), nb::is_weak_referenceable(),
                            "Owns threads, connections and shares. Any thread may call it.")
       .def("__init__", construct, "listen"_a = nb::none(), lanes, "strict"_a = nb::none(),
-           "peer_timeout"_a = nb::none(), "threads"_a = nb::none(), "routing"_a = nb::none(),
+           "peer_timeout"_a = nb::none(), "threads"_a = nb::none(), "encrypt"_a = nb::none(),
+           "routing"_a = nb::none(), "advertise"_a = nb::none(), "nics"_a = nb::none(),
+           "gid_index"_a = nb::none(),
            "An option left as None is read from PEERLANE_<OPTION>, and otherwise takes its default.")
       .def("close", &OwnedContext::close, timeout,
            "Cancels transfers, revokes every share and drops the peers. After StillInUse it can be repeated.")
@@ -167,7 +191,7 @@ void bind_context(nb::module_& module) {
       .def(
           "fileno", [](OwnedContext& self) { return self->fileno(); },
           "A descriptor that is readable while an event waits. Do not read or close it.")
-      .def("stats", stats, "Counts the finished transfers of this context: in total, by lane and by peer.")
+      .def("stats", stats, "Counts the finished transfers of this context: in total, by lane, peer and rail.")
       .def("register_memory", register_memory, "x"_a, "size"_a = nb::none(),
            "A Region for a tensor, a list of tensors, or a pointer and a size; a Bundle for a dict.\n"
            "Copies nothing, and keeps the tensors alive.")

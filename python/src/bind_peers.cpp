@@ -1,6 +1,7 @@
 #include "arguments.hpp"
 #include "bindings.hpp"
 #include "owned_channel.hpp"
+#include "owned_context.hpp"
 #include "peerlane/error.hpp"
 #include "peerlane/peer.hpp"
 #include "tensors.hpp"
@@ -20,10 +21,10 @@ nb::object open(const Peer& peer, nb::handle name, TimeoutArgument timeout) {
 enum class Direction { send, recv };
 
 template <Direction direction>
-Transfer start_message(const Peer& peer, nb::handle x, std::int64_t tag, nb::handle stream, nb::handle after,
+Transfer start_message(const Peer& peer, nb::handle x, nb::handle tag, nb::handle stream, nb::handle after,
                        bool use_sms) {
   const MessageOptions options{
-      .tag = tag, .after = to_after(after), .stream = to_stream(stream), .use_sms = use_sms};
+      .tag = to_tag(tag), .after = to_after(after), .stream = to_stream(stream), .use_sms = use_sms};
   const auto start = [&](const auto& memory) {
     const ReleasedGil released;
     return direction == Direction::send ? peer.send(memory, options) : peer.recv(memory, options);
@@ -44,13 +45,15 @@ void flush(const Peer& peer, TimeoutArgument timeout) {
   wait_interruptibly<Timeout>(timeout, [&](Seconds slice) { peer.flush(slice); });
 }
 
-OwnedChannel channel(const Peer& peer, nb::handle memory, std::int64_t tag, bool proxy) {
+OwnedChannel channel(const Peer& peer, nb::handle memory, nb::handle tag, bool proxy) {
   if (!nb::isinstance<View>(memory)) {
     nb::raise_type_error("a channel's memory must be a view, not %s: use ctx.register_memory(tensor)",
                          class_name(memory).c_str());
   }
   const auto& view = nb::cast<const View&>(memory);
-  return OwnedChannel(without_gil([&] { return peer.channel(view, {.tag = tag, .proxy = proxy}); }));
+  const ChannelOptions options{.tag = to_tag(tag), .proxy = proxy};
+  const Seconds patience = OwnedContext::longest_peer_timeout();
+  return {without_gil([&] { return peer.channel(view, options); }), patience};
 }
 
 const char* kind(const Event& event) { return event.kind == Event::Kind::notice ? "notice" : "lost"; }

@@ -1,5 +1,6 @@
 #include "owned_context.hpp"
 
+#include <algorithm>
 #include <unordered_set>
 #include <vector>
 
@@ -33,6 +34,12 @@ void OwnedContext::close(TimeoutArgument timeout) {
   wait_interruptibly<StillInUse>(timeout.value_or(peer_timeout().count()),
                                  [this](Seconds slice) { context_->close(slice); });
   closed_ = true;
+}
+
+Seconds OwnedContext::longest_peer_timeout() {
+  Seconds longest{};
+  for (const OwnedContext* context : live_contexts()) longest = std::max(longest, context->peer_timeout());
+  return longest;
 }
 
 void OwnedContext::close_all() {

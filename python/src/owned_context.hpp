@@ -24,6 +24,9 @@ class OwnedContext {
 
   void close(TimeoutArgument timeout);
 
+  /// For what cannot tell which context it belongs to.
+  static Seconds longest_peer_timeout();
+
   /// For interpreter exit: closes every context that is left, within a bound for them all.
   static void close_all();
 

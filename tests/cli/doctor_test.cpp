@@ -129,7 +129,7 @@ TEST_F(Doctor, KnowsNothingOfABareSystem) {
   EXPECT_THAT(statuses(check_acs(system_, devices())), ElementsAre(unknown, unknown));
   EXPECT_THAT(statuses(check_iommu(system_, devices())), ElementsAre(unknown, unknown));
   EXPECT_THAT(statuses(check_pcie_links(system_, devices())), ElementsAre(unknown, unknown));
-  EXPECT_THAT(statuses(check_memlock(system_)), ElementsAre(unknown));
+  EXPECT_THAT(statuses(check_memlock(system_, false)), ElementsAre(unknown));
   EXPECT_THAT(statuses(check_descriptors(system_)), ElementsAre(unknown));
   EXPECT_THAT(statuses(check_ptrace(system_, std::nullopt)), ElementsAre(unknown));
 }
@@ -239,15 +239,14 @@ TEST_F(Doctor, DoesNotExcuseASlowNicAsIdle) {
 
 TEST_F(Doctor, JudgesMemlockByWhatNeedsIt) {
   set_limits("1024 4096", "65536 unlimited");
-  EXPECT_THAT(statuses(check_memlock(system_)), ElementsAre(warning));
-  EXPECT_THAT(check_memlock(system_)[0].summary, HasSubstr("64 KiB"));
-  EXPECT_THAT(check_memlock(system_)[0].cure, HasSubstr("ulimit -l"));
+  EXPECT_THAT(statuses(check_memlock(system_, false)), ElementsAre(warning));
+  EXPECT_THAT(check_memlock(system_, false)[0].summary, HasSubstr("64 KiB"));
+  EXPECT_THAT(check_memlock(system_, false)[0].cure, HasSubstr("ulimit -l"));
   set_limits("1024 4096", "8388608 8388608");
-  EXPECT_THAT(statuses(check_memlock(system_)), ElementsAre(ok));
-  add_rdma_device();
-  EXPECT_THAT(statuses(check_memlock(system_)), ElementsAre(warning));
+  EXPECT_THAT(statuses(check_memlock(system_, false)), ElementsAre(ok));
+  EXPECT_THAT(statuses(check_memlock(system_, true)), ElementsAre(warning));
   set_limits("1024 4096", "unlimited unlimited");
-  EXPECT_THAT(statuses(check_memlock(system_)), ElementsAre(ok));
+  EXPECT_THAT(statuses(check_memlock(system_, true)), ElementsAre(ok));
 }
 
 TEST_F(Doctor, JudgesDescriptorsByTheHardLimit) {
@@ -265,14 +264,19 @@ TEST_F(Doctor, SaysWhyAProcessCannotBeRead) {
   EXPECT_THAT(check_ptrace(system_, false)[0].cure, HasSubstr("ptrace_scope=0"));
 }
 
-TEST_F(Doctor, WantsOneWayToGpudirect) {
-  const std::vector<UsableGpu> gpus{
-      {0, "GPU0", true, true}, {1, "GPU1", true, false}, {2, "GPU2", false, false}, {3, "GPU3"}};
-  EXPECT_THAT(statuses(check_gpudirect(system_, gpus)), ElementsAre(skipped, skipped, skipped, unknown));
-  add_rdma_device();
-  EXPECT_THAT(statuses(check_gpudirect(system_, gpus)), ElementsAre(ok, warning, warning, unknown));
+TEST_F(Doctor, SuggestsThePeerMemoryModuleOnlyIfItIsMissing) {
+  EXPECT_EQ(judge_gpudirect(system_, "GPU0-mlx5_0", "").status, ok);
+  EXPECT_THAT(judge_gpudirect(system_, "GPU0-mlx5_0", "refused").cure, HasSubstr("modprobe"));
   write("sys/module/nvidia_peermem/refcnt", "0\n");
-  EXPECT_THAT(statuses(check_gpudirect(system_, gpus)), ElementsAre(ok, ok, warning, unknown));
+  EXPECT_THAT(judge_gpudirect(system_, "GPU0-mlx5_0", "refused").cure, HasSubstr("dmesg"));
+}
+
+TEST_F(Doctor, WarnsOfAnRdmaDeviceThatOnlyTheKernelSees) {
+  Network network;
+  network.against_rdma = "libibverbs.so.1 cannot be loaded";
+  EXPECT_THAT(statuses(check_rdma_ports(system_, network)), ElementsAre(skipped));
+  add_rdma_device();
+  EXPECT_THAT(statuses(check_rdma_ports(system_, network)), ElementsAre(warning));
 }
 
 /// A letter for each link: up to a switch, up to a GPU, down, or unread.

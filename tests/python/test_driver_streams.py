@@ -4,8 +4,12 @@ The simulated driver can serve these. test_gpu_streams.py and test_gpu_allocator
 """
 
 import asyncio
+import ctypes
+import os
+import threading
 import weakref
 from pathlib import Path
+from signal import SIGINT
 from types import SimpleNamespace
 
 import numpy as np
@@ -191,6 +195,28 @@ def test_device_handles_are_structures_that_hold_their_owners(ctx, other, peers,
     assert None not in [owner() for owner in owners]
     handles.clear()
     assert [owner() for owner in owners] == [None, None]
+
+
+def test_ctrl_c_interrupts_the_close_of_a_channel_that_a_kernel_holds(ctx, other, peers, stream):
+    ends = [
+        peer.channel(owner.allocate(64, "uint8", "cuda:0"))
+        for peer, owner in zip(peers, (ctx, other), strict=True)
+    ]
+    counters = int(ends[0].device_handle(PATIENCE)["words"][0, 5])
+
+    def set_threads_inside(count):
+        gate = ctypes.c_void_p(counters + 128)
+        driver("cuMemsetD8Async", gate, count, ctypes.c_size_t(1), stream)
+        driver("cuStreamSynchronize", stream)
+
+    set_threads_inside(1)
+    with pytest.raises(peerlane.StillInUse):
+        ends[0].close(timeout=0.05)
+    threading.Timer(0.2, os.kill, (os.getpid(), SIGINT)).start()
+    with pytest.raises(KeyboardInterrupt):
+        ends[0].close()
+    set_threads_inside(0)
+    ends[0].close()
 
 
 PROGRAM = f"""
