@@ -17,6 +17,7 @@ add_library(peerlane_commands STATIC
   bench/measure.cpp
   bench/memory.cpp
   bench/pool.cpp
+  bench/rail_use.cpp
   bench/remote_side.cpp
   bench/run.cpp
   bench/second_process.cpp
@@ -25,20 +26,25 @@ add_library(peerlane_commands STATIC
   bench/workload.cpp
   doctor/examination.cpp
   doctor/host_checks.cpp
+  doctor/network_checks.cpp
   doctor/nvlink_checks.cpp
   doctor/pci_checks.cpp
   doctor/report.cpp
   doctor/system.cpp
+  doctor/two_machines.cpp
+  doctor/verdicts.cpp
   doctor/worker.cpp
   latency/host.cpp
   latency/report.cpp
   latency/stream.cpp
+  network.cpp
   progress.cpp
   terminal.cpp
   topo/canvas.cpp
   topo/draw_nvlinks.cpp
   topo/draw_pcie.cpp
   topo/matrix.cpp
+  topo/network_report.cpp
   topo/picture.cpp
   topo/route_report.cpp
   topo/tree.cpp

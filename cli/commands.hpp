@@ -6,6 +6,7 @@
 #include <CLI/CLI.hpp>
 #include <cmath>
 #include <cstdint>
+#include <iostream>
 #include <string>
 
 namespace peerlane::cli {
@@ -24,6 +25,26 @@ template <typename Target, typename Parse>
 CLI::Option* add_parsed(CLI::App& command, const char* name, Target& target, Parse parse, const char* help) {
   return command.add_option_function<std::string>(
       name, [&target, parse](const std::string& text) { target = parse(text); }, help);
+}
+
+/// "-" stands for a line of standard input, which keeps the secret out of the process list.
+inline std::string read_address(const std::string& text) {
+  std::string address = text;
+  if (text == "-") std::getline(std::cin, address);
+  return address;
+}
+
+inline CLI::Option* add_listen_option(CLI::App& command) {
+  return command
+      .add_option("--listen",
+                  "Be the far side, on auto (default), interfaces or an address; :PORT may follow")
+      ->expected(0, 1)
+      ->type_name("[WHERE]");
+}
+
+inline std::string where_to_listen(const CLI::Option& listen) {
+  const std::string& where = listen.results().front();
+  return where.empty() ? "auto" : where;
 }
 
 /// Turns a size into its number of bytes. CLI11 by itself takes no fractions.

@@ -7,6 +7,8 @@
 #include <string>
 
 #include "bench/memory.hpp"
+#include "network.hpp"
+#include "peerlane/stats.hpp"
 
 template <>
 struct nlohmann::adl_serializer<peerlane::Device> {
@@ -27,9 +29,19 @@ struct nlohmann::adl_serializer<std::optional<T>> {
   }
 };
 
+namespace peerlane {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RailTally, peer, lane, near, far, trouble, bytes, failures, work_requests)
+
+}  // namespace peerlane
+
 namespace peerlane::cli {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Place, device, memory, pinning_gpu)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PortGid, index, type, address)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RdmaPort, name, link_layer, mbit_per_s, mtu, gids, obstacle)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(NetworkInterface, name, kind, addresses, mbit_per_s, is_offered)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Network, ports, against_rdma, interfaces, encrypts)
 
 /// Text from a driver or a dump may not be UTF-8, and must not cost the whole report.
 template <typename Json>

@@ -7,6 +7,7 @@
 #include <netinet/tcp.h>
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <array>
 #include <filesystem>
 #include <memory>
@@ -14,6 +15,7 @@
 #include <utility>
 
 #include "bench/memory.hpp"
+#include "os/interfaces.hpp"
 #include "peerlane/error.hpp"
 
 namespace peerlane::cli {
@@ -77,7 +79,7 @@ Endpoint make_endpoint(const std::string& host, const std::string& port) {
   return endpoint;
 }
 
-SocketOffer local_address_of(int fd) {
+SocketAddress local_address_of(int fd) {
   sockaddr_storage storage{};
   auto* const address = reinterpret_cast<sockaddr*>(&storage);
   socklen_t size = sizeof storage;
@@ -90,16 +92,30 @@ SocketOffer local_address_of(int fd) {
 }
 
 /// The only TCP connections that this process has made are the library's. Inherited ones lack `FD_CLOEXEC`.
-std::string host_of_tcp_lane() {
+std::vector<std::string> hosts_of_tcp_lane() {
+  std::vector<std::string> hosts;
   for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
     const int fd = std::stoi(entry.path().filename());
     sockaddr_storage peer{};
     socklen_t size = sizeof peer;
     if (fcntl(fd, F_GETFD) != FD_CLOEXEC || getpeername(fd, reinterpret_cast<sockaddr*>(&peer), &size) != 0)
       continue;
-    if (peer.ss_family == AF_INET || peer.ss_family == AF_INET6) return local_address_of(fd).host;
+    if (peer.ss_family == AF_INET || peer.ss_family == AF_INET6) hosts.push_back(local_address_of(fd).host);
   }
-  throw Error("found no connection of the tcp lane to compare bare sockets with");
+  if (hosts.empty()) throw Error("found no connection of the tcp lane to compare bare sockets with");
+  return hosts;
+}
+
+/// A listener on "::" sees IPv4 addresses in IPv6's form, which a client without IPv6 could not dial.
+std::string host_of_tcp_lane_on(const std::string& name) {
+  const std::vector<std::string> hosts = hosts_of_tcp_lane();
+  for (const os::Interface& interface : os::interfaces()) {
+    for (const std::string& host : hosts) {
+      const std::optional<os::IpAddress> ip = os::IpAddress::parse(host);
+      if (interface.name == name && ip && interface.has(*ip)) return to_string(*ip);
+    }
+  }
+  return hosts.front();
 }
 
 os::Fd listen_on(const std::string& host) {
@@ -111,18 +127,21 @@ os::Fd listen_on(const std::string& host) {
 
 }  // namespace
 
-SocketServer::SocketServer(int count, Tensor buffer)
-    : buffer_(std::move(buffer)),
-      listener_(listen_on(host_of_tcp_lane())),
-      offer_(local_address_of(listener_.get())) {
+SocketServer::SocketServer(const std::vector<std::string>& interfaces, Tensor buffer)
+    : buffer_(std::move(buffer)) {
   std::random_device random;
   offer_.ticket = std::uniform_int_distribution<std::uint64_t>()(random);
-  for (int i = 0; i < count; ++i) {
-    threads_.emplace_back([this, count](const std::stop_token& stop) {
-      const std::stop_callback wake(stop, [this] { shutdown(listener_.get(), SHUT_RDWR); });
+  for (const std::string& interface : interfaces) {
+    const std::string host = host_of_tcp_lane_on(interface);
+    if (!listeners_.contains(host)) listeners_.emplace(host, listen_on(host));
+    offer_.addresses.push_back({host, local_address_of(listeners_.at(host).get()).port});
+  }
+  for (const SocketAddress& address : offer_.addresses) {
+    threads_.emplace_back([this, &listener = listeners_.at(address.host)](const std::stop_token& stop) {
+      const std::stop_callback wake(stop, [&] { shutdown(listener.get(), SHUT_RDWR); });
       while (!stop.stop_requested()) {
         try {
-          serve(stop, count);
+          serve(stop, listener);
         } catch (const std::exception&) {
           // The connection has ended. If that was too soon, the client says so.
           std::this_thread::sleep_for(std::chrono::milliseconds(1));
@@ -132,13 +151,13 @@ SocketServer::SocketServer(int count, Tensor buffer)
   }
 }
 
-void SocketServer::serve(const std::stop_token& stop, int count) const {
-  const os::Fd socket =
-      os::Fd::checked(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC), "accepting");
+void SocketServer::serve(const std::stop_token& stop, const os::Fd& listener) const {
+  const os::Fd socket = os::Fd::checked(accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC), "accepting");
   const std::stop_callback wake(stop, [&] { shutdown(socket.get(), SHUT_RDWR); });
   Greeting greeting;
   receive_all(socket, raw(greeting));
-  if (greeting.ticket != offer_.ticket) return;
+  if (greeting.ticket != offer_.ticket || greeting.part >= offer_.addresses.size()) return;
+  const auto count = static_cast<int>(offer_.addresses.size());
   const std::span<std::byte> part = part_of(bytes_of(buffer_), static_cast<int>(greeting.part), count);
   for (Op op{};;) {
     receive_all(socket, raw(op));
@@ -151,14 +170,18 @@ void SocketServer::serve(const std::stop_token& stop, int count) const {
   }
 }
 
-SocketClient::SocketClient(const SocketOffer& offer, int count, Tensor buffer)
-    : buffer_(std::move(buffer)), team_(count) {
-  for (int part = 0; part < count; ++part) {
-    auto [address, socket] = make_endpoint(offer.host, offer.port);
+SocketClient::SocketClient(const SocketOffer& offer, const std::vector<std::string>& interfaces,
+                           Tensor buffer)
+    : buffer_(std::move(buffer)), team_(static_cast<int>(interfaces.size())) {
+  for (std::size_t part = 0; part < interfaces.size(); ++part) {
+    auto [address, socket] = make_endpoint(offer.addresses.at(part).host, offer.addresses.at(part).port);
+    // Of several interfaces in one subnet, the kernel would always take the same. An old one may refuse.
+    if (const std::string& name = interfaces[part]; !name.empty())
+      setsockopt(socket.get(), SOL_SOCKET, SO_BINDTODEVICE, name.data(), name.size());
     set_option(socket, SOL_SOCKET, SO_RCVTIMEO, patience);
     set_option(socket, SOL_SOCKET, SO_SNDTIMEO, patience);
     checked(connect(socket.get(), address->ai_addr, address->ai_addrlen), "connecting a bare socket");
-    Greeting greeting{offer.ticket, static_cast<std::uint64_t>(part)};
+    Greeting greeting{offer.ticket, part};
     send_all(socket, raw(greeting));
     sockets_.push_back(std::move(socket));
   }

@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <span>
 #include <string>
 #include <thread>
@@ -17,9 +18,14 @@
 
 namespace peerlane::cli {
 
-struct SocketOffer {
+struct SocketAddress {
   std::string host;
   std::string port;
+};
+
+struct SocketOffer {
+  /// One for each socket.
+  std::vector<SocketAddress> addresses;
   /// Tells the client's connections from a stranger's.
   std::uint64_t ticket = 0;
 };
@@ -27,23 +33,26 @@ struct SocketOffer {
 /// The far end. Its threads sleep until the client asks for a copy.
 class SocketServer {
  public:
-  /// Listens on the address that this process's tcp lane is using, so that both cross the same link.
-  SocketServer(int count, Tensor buffer);
+  /// Serves a socket for each entry of `interfaces`, on the address that this process's tcp lane is using
+  /// there, so that both cross the same links.
+  SocketServer(const std::vector<std::string>& interfaces, Tensor buffer);
 
   const SocketOffer& offer() const { return offer_; }
 
  private:
-  void serve(const std::stop_token& stop, int count) const;
+  void serve(const std::stop_token& stop, const os::Fd& listener) const;
 
   Tensor buffer_;
-  os::Fd listener_;
+  /// By their hosts.
+  std::map<std::string, os::Fd> listeners_;
   SocketOffer offer_;
   std::vector<std::jthread> threads_;
 };
 
 class SocketClient {
  public:
-  SocketClient(const SocketOffer& offer, int count, Tensor buffer);
+  /// Each socket leaves by its entry of `interfaces`, or as the kernel likes if that is empty.
+  SocketClient(const SocketOffer& offer, const std::vector<std::string>& interfaces, Tensor buffer);
 
   /// Returns once the last byte has been received, whichever way it goes.
   void copy(Op op);

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "bench/gpu.hpp"
+#include "route/rails.hpp"
 #include "units.hpp"
 
 namespace peerlane::cli {
@@ -66,16 +67,34 @@ Ceiling gpu_ceiling(CeilingCase measured, Context& context) {
   return between_buffers("one contiguous pinned copy", measured, context, on_stream(gpu));
 }
 
-Ceiling socket_ceiling(const CeilingCase& measured, Context& context, Side& far, int sockets) {
-  const SocketOffer offer = far.serve_bare_sockets(sockets);
-  const auto client =
-      std::make_shared<SocketClient>(offer, sockets, random_buffer(context, measured.nbytes, {}));
+/// As `transfer::Line` does: `threads` shared among the rails, but two for each, and none without a chunk.
+int sockets_of_transfer(std::uint64_t nbytes, int threads, int rails) {
+  const int most = rails * std::max((threads + rails - 1) / rails, std::min(threads, 2));
+  const std::uint64_t chunk = route::chunk_for({}, nbytes, most);
+  return static_cast<int>(std::min<std::uint64_t>((nbytes + chunk - 1) / chunk, most));
+}
+
+Ceiling socket_ceiling(const CeilingCase& measured, Context& context, Side& far, int threads) {
+  RailTallies rails = context.stats().rails;
+  std::erase_if(rails, [](const RailTally& rail) { return rail.lane != Lane::tcp || rail.bytes == 0; });
+  if (rails.empty()) rails.emplace_back();
+  const int sockets = sockets_of_transfer(measured.nbytes, threads, static_cast<int>(rails.size()));
+  std::vector<std::string> near_interfaces;
+  std::vector<std::string> far_interfaces;
+  for (int socket = 0; socket < sockets; ++socket) {
+    const RailTally& rail = rails[socket % rails.size()];
+    near_interfaces.push_back(rails.size() > 1 ? rail.near : "");
+    far_interfaces.push_back(rail.far);
+  }
+  const auto client = std::make_shared<SocketClient>(far.serve_bare_sockets(far_interfaces), near_interfaces,
+                                                     random_buffer(context, measured.nbytes, {}));
   return {counted(sockets, "bare TCP socket") + " sending one buffer", [client](Op op) { client->copy(op); }};
 }
 
 }  // namespace
 
-Ceiling make_ceiling(const CeilingCase& measured, Context& context, Side& far) {
+std::optional<Ceiling> make_ceiling(const CeilingCase& measured, Context& context, Side& far) {
+  if (measured.lane == Lane::rdma) return std::nullopt;
   const int threads = context.options().threads.value();
   if (measured.lane == Lane::tcp) return socket_ceiling(measured, context, far, threads);
   if (measured.near.device.is_cuda() || measured.far.device.is_cuda()) return gpu_ceiling(measured, context);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 
 #include "bench/op.hpp"
@@ -22,7 +23,8 @@ struct CeilingCase {
   std::uint64_t nbytes = 0;
 };
 
-/// `context` is the near one, which sets the number of threads.
-Ceiling make_ceiling(const CeilingCase& measured, Context& context, Side& far);
+/// `context` is the near one, which sets the number of threads, and has made the transfer once. `rdma` has no
+/// ceiling: bare verbs would measure our own tuning of them, and a port's rate is not a measurement.
+std::optional<Ceiling> make_ceiling(const CeilingCase& measured, Context& context, Side& far);
 
 }  // namespace peerlane::cli

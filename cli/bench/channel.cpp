@@ -11,11 +11,24 @@ namespace {
 constexpr const char* doorbell_name = "peerlane bench";
 constexpr Seconds patience{10};
 
+Options channel_options(const std::string& listen) {
+  Options options = listening_on(listen);
+  options.lanes = std::vector{Lane::shm, Lane::tcp};
+  options.strict = false;
+  options.threads = 1;
+  return options;
+}
+
 }  // namespace
 
+Options listening_on(const std::string& listen) {
+  Options options{.listen = listen};
+  if (listen == "local") options.advertise.emplace();
+  return options;
+}
+
 Channel::Channel(const std::string& listen)
-    : context_({.listen = listen, .lanes = std::vector{Lane::shm, Lane::tcp}, .strict = false, .threads = 1}),
-      doorbell_(context_.allocate({2}, DType::uint8)) {
+    : context_(channel_options(listen)), doorbell_(context_.allocate({2}, DType::uint8)) {
   doorbell_.select(0, 0).share({.writable = true, .name = doorbell_name});
 }
 

@@ -8,8 +8,12 @@
 
 namespace peerlane::cli {
 
+/// A context on "local" has nothing to advertise, whatever `PEERLANE_ADVERTISE` says.
+Options listening_on(const std::string& listen);
+
 /// Short messages between the two processes. Each is the notice of a one-byte put on a context kept for that,
-/// which makes the channel authenticated, and quick to notice a death.
+/// which makes the channel authenticated, and quick to notice a death. It carries tokens, and so encrypts
+/// wherever the other contexts do.
 class Channel {
  public:
   explicit Channel(const std::string& listen);

@@ -1,9 +1,9 @@
 #include <algorithm>
-#include <iostream>
 #include <memory>
 #include <string>
 
 #include "bench/matrix.hpp"
+#include "bench/remote_side.hpp"
 #include "bench/run.hpp"
 #include "commands.hpp"
 
@@ -17,12 +17,6 @@ Memory parse_memory(const std::string& name) { return memory_by_name().at(name);
 std::vector<Op> parse_ops(const std::string& name) {
   if (name == "both") return {Op::get, Op::put};
   return {name == "get" ? Op::get : Op::put};
-}
-
-std::string read_address(const std::string& text) {
-  std::string address = text;
-  if (text == "-") std::getline(std::cin, address);
-  return address;
 }
 
 /// Returns the options that only the measuring process takes.
@@ -88,15 +82,15 @@ void add_bench_command(CLI::App& app) {
   CLI::App& command = *app.add_subcommand("bench", "Measure copies between two processes, against a ceiling");
   const auto settings = std::make_shared<BenchSettings>();
   const std::vector<CLI::Option*> measuring = add_measuring_options(command, *settings);
-  CLI::Option* listen =
-      command.add_option("--listen", "Be the far side, on auto (default), an interface or host:port")
-          ->expected(0, 1)
-          ->type_name("[WHERE]");
+  CLI::Option* listen = add_listen_option(command);
   CLI::Option* matrix = command.add_flag("--matrix")
                             ->description("Measure the bandwidth and latency of every pair of GPUs instead")
                             ->excludes(listen);
   as_output_file(command.add_option("--save", "Write the topology, with what --matrix measured"))
       ->needs(matrix);
+  command.add_flag("--encrypt")
+      ->description("Use TLS on the lane tcp. With --listen, give it to both sides")
+      ->excludes(matrix);
   command.add_flag("--quiet", settings->quiet, "Show no progress");
 
   command.callback([&command, settings, measuring, listen, matrix] {
@@ -104,14 +98,14 @@ void add_bench_command(CLI::App& app) {
     if (command.count("--size") > 0 && std::ranges::count(settings->workloads, "contiguous") == 0) {
       throw CLI::ValidationError("--size", "it applies only to the workload 'contiguous'");
     }
+    if (command.count("--encrypt") > 0) encrypt_every_context();
     if (listen->count() == 0) return run_bench(*settings);
     for (const CLI::Option* option : measuring) {
       if (option->count() > 0)
         throw CLI::ValidationError(option->get_name(),
                                    "give it to the side that connects, not with --listen");
     }
-    const std::string where = listen->results().front();
-    listen_for_bench(where.empty() ? "auto" : where, settings->quiet);
+    serve_as_side(where_to_listen(*listen), "bench", settings->quiet);
   });
 }
 

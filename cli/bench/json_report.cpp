@@ -36,6 +36,27 @@ Json describe(const Samples& samples) {
   return {{"median", samples.median().count()}, {"spread", samples.spread()}, {"samples", all}};
 }
 
+Json describe_ceiling(const CopyResult& result) {
+  if (!result.has_ceiling()) return nullptr;
+  return {{"name", result.ceiling_name},
+          {"gb_per_s", result.gigabytes_a_second(result.ceiling)},
+          {"seconds", describe(result.ceiling)}};
+}
+
+Json describe(const RailUse& use) {
+  Json rails = Json::array();
+  for (const RailTally& rail : use.rails) {
+    rails.push_back({{"lane", to_string(rail.lane)},
+                     {"near", rail.near},
+                     {"far", rail.far},
+                     {"bytes", rail.bytes},
+                     {"share", use.share_of(rail)},
+                     {"failures", rail.failures},
+                     {"trouble", rail.trouble.empty() ? Json() : Json(rail.trouble)}});
+  }
+  return rails;
+}
+
 class JsonReport final : public Report {
  public:
   explicit JsonReport(const Testbed& testbed)
@@ -51,9 +72,7 @@ class JsonReport final : public Report {
               {"notes", Json::array()}} {}
 
   void add(const CopyResult& result) override {
-    const Json ceiling{{"name", result.ceiling_name},
-                       {"gb_per_s", result.gigabytes_a_second(result.ceiling)},
-                       {"seconds", describe(result.ceiling)}};
+    const std::optional<double> work_requests = result.rail_use.work_requests_a_mib();
     root_["results"].push_back({{"workload", result.workload.name},
                                 {"shrink", result.workload.shrink},
                                 {"op", to_string(result.op)},
@@ -63,11 +82,13 @@ class JsonReport final : public Report {
                                 {"route", describe(result.route)},
                                 {"threads", result.threads},
                                 {"gb_per_s", result.gigabytes_a_second(result.warm)},
-                                {"share", result.share()},
+                                {"share", result.has_ceiling() ? Json(result.share()) : Json()},
                                 {"seconds", describe(result.warm)},
                                 {"cold_seconds", result.cold.count()},
                                 {"open_seconds", result.open.count()},
-                                {"ceiling", ceiling}});
+                                {"ceiling", describe_ceiling(result)},
+                                {"rails", describe(result.rail_use)},
+                                {"work_requests_per_mib", work_requests ? Json(*work_requests) : Json()}});
   }
 
   void add(const SetupResult& result) override {

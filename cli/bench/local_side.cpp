@@ -1,5 +1,7 @@
 #include "bench/local_side.hpp"
 
+#include "bench/channel.hpp"
+
 namespace peerlane::cli {
 
 LocalSide::Prepared::Prepared(const Assignment& assignment, const Options& options)
@@ -11,7 +13,9 @@ LocalSide::Prepared::Prepared(const Assignment& assignment, const Options& optio
 }
 
 void LocalSide::prepare(const Assignment& assignment) {
-  Options options{.listen = listen_, .threads = assignment.threads};
+  Options options = listening_on(listen_);
+  options.threads = assignment.threads;
+  options.encrypt = assignment.encrypt;
   if (assignment.lane) options.lanes = {{*assignment.lane}};
   prepared_.emplace(assignment, options);
 }
@@ -25,10 +29,10 @@ std::string LocalSide::share(const BlockIds& blocks) {
   return assignment.workload.paging().select(whole, assignment.role, blocks).share(options);
 }
 
-SocketOffer LocalSide::serve_bare_sockets(int count) {
+SocketOffer LocalSide::serve_bare_sockets(const std::vector<std::string>& interfaces) {
   Prepared& prepared = prepared_.value();
   const Tensor buffer = random_buffer(prepared.context, prepared.assignment.workload.nbytes(), {});
-  return prepared.sockets.emplace(count, buffer).offer();
+  return prepared.sockets.emplace(interfaces, buffer).offer();
 }
 
 void LocalSide::keep_busy(bool busy) {

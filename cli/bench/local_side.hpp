@@ -16,12 +16,14 @@ class LocalSide final : public Side {
   explicit LocalSide(std::string listen = "local") : listen_(std::move(listen)) {}
 
   Machine describe(std::optional<Device> device) override { return describe_machine(device); }
+  Network describe_network() override { return discover_network(); }
   void prepare(const Assignment& assignment) override;
   void release() override { prepared_.reset(); }
   void fill(std::uint64_t seed) override { prepared_.value().pool.fill(seed); }
   void verify(const Expected& expected) override { prepared_.value().pool.verify(expected); }
   std::string share(const BlockIds& blocks) override;
-  SocketOffer serve_bare_sockets(int count) override;
+  RailTallies rails() override { return context().stats().rails; }
+  SocketOffer serve_bare_sockets(const std::vector<std::string>& interfaces) override;
   void keep_busy(bool busy) override;
 
   Context& context() { return prepared_.value().context; }

@@ -8,8 +8,6 @@
 #include <numeric>
 #include <utility>
 
-#include "bench/ceiling.hpp"
-
 namespace peerlane::cli {
 namespace {
 
@@ -61,35 +59,39 @@ void Bench::measure_copies(const Workload& workload, std::span<const Op> ops,
       result.threads = near_.context().options().threads.value();
       result.open = open;
       result.cold = cold.time;
-      result.ceiling_name = ceiling->name;
-      repeat_copies(*far, ceiling->copy, result);
+      if (ceiling) result.ceiling_name = ceiling->name;
+      repeat_copies(*far, ceiling, result);
       report(result);
     }
   }
   release();
 }
 
-void Bench::repeat_copies(const Opened& far, const std::function<void(Op)>& ceiling, CopyResult& result) {
+void Bench::repeat_copies(const Opened& far, const std::optional<Ceiling>& ceiling, CopyResult& result) {
   const Op op = result.op;
   // Otherwise the first transfer's bytes would vouch for those that follow.
   refill(op == Op::get ? near_ : far_);
   Expected expected = nothing_copied(op);
 
   if (testbed_.busy_owner) far_.keep_busy(true);
-  ceiling(op);
+  if (ceiling) ceiling->copy(op);
+  const RailUse before = rail_use();
   for (Seconds spent{}; !enough(result.warm, spent);) {
     // Seldom enough that drawing does not disturb short transfers.
     if (std::has_single_bit(result.warm.times.size() + 1))
       progress_.step(fmt::format("timing {}s", to_string(op)));
-    result.ceiling.times.push_back(time_of([&] { ceiling(op); }));
+    if (ceiling) spent += result.ceiling.times.emplace_back(time_of([&] { ceiling->copy(op); }));
     Timed warm = copy(result.workload, op, far, expected);
     result.warm.times.push_back(warm.time);
     result.route = std::move(warm.route);
-    spent += result.ceiling.times.back() + warm.time;
+    spent += warm.time;
   }
   if (testbed_.busy_owner) far_.keep_busy(false);
   verify(op, expected);
+  result.rail_use = rail_use().since(before);
 }
+
+RailUse Bench::rail_use() { return RailUse::so_far(near_.rails(), far_.rails()); }
 
 Bench::Timed Bench::copy(const Workload& workload, Op op, const Opened& far, Expected& expected) {
   Context& context = near_.context();

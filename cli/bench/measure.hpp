@@ -5,6 +5,7 @@
 #include <random>
 #include <span>
 
+#include "bench/ceiling.hpp"
 #include "bench/local_side.hpp"
 #include "bench/results.hpp"
 #include "progress.hpp"
@@ -41,7 +42,8 @@ class Bench {
 
   BlockIds draw_blocks(const Paging& paging);
   Timed copy(const Workload& workload, Op op, const Opened& far, Expected& expected);
-  void repeat_copies(const Opened& far, const std::function<void(Op)>& ceiling, CopyResult& result);
+  void repeat_copies(const Opened& far, const std::optional<Ceiling>& ceiling, CopyResult& result);
+  RailUse rail_use();
   bool enough(const Samples& samples, Seconds spent) const;
 
   LocalSide near_;

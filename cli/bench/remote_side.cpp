@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cstdio>
 
 #include "bench/channel.hpp"
 #include "bench/local_side.hpp"
@@ -14,9 +15,10 @@ using nlohmann::json;
 namespace peerlane::cli {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Workload, name, size, shrink)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Assignment, workload, role, place, lane, threads, seed)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Assignment, workload, role, place, lane, threads, seed, encrypt)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Expected, own_seed, source_seed, origins)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SocketOffer, host, port, ticket)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SocketAddress, host, port)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SocketOffer, addresses, ticket)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Machine, device, cpu, cores, gpu, kernel, free_host_bytes,
                                    free_device_bytes)
 
@@ -35,12 +37,16 @@ class RemoteSide final : public Side {
   }
 
   Machine describe(std::optional<Device> device) override { return call("describe", device); }
+  Network describe_network() override { return call("describe_network", {}); }
   void prepare(const Assignment& assignment) override { call("prepare", assignment); }
   void release() override { call("release", {}); }
   void fill(std::uint64_t seed) override { call("fill", seed); }
   void verify(const Expected& expected) override { call("verify", expected); }
   std::string share(const BlockIds& blocks) override { return call("share", blocks); }
-  SocketOffer serve_bare_sockets(int count) override { return call("serve_bare_sockets", count); }
+  RailTallies rails() override { return call("rails", {}); }
+  SocketOffer serve_bare_sockets(const std::vector<std::string>& interfaces) override {
+    return call("serve_bare_sockets", interfaces);
+  }
   void keep_busy(bool busy) override { call("keep_busy", busy); }
 
  private:
@@ -56,6 +62,8 @@ class RemoteSide final : public Side {
 
 json dispatch(Side& side, const std::string& method, const json& argument) {
   if (method == "describe") return side.describe(argument.get<std::optional<Device>>());
+  if (method == "describe_network") return side.describe_network();
+  if (method == "rails") return side.rails();
   if (method == "share") return side.share(argument);
   if (method == "serve_bare_sockets") return side.serve_bare_sockets(argument);
   if (method == "prepare") {
@@ -98,15 +106,18 @@ std::unique_ptr<Side> connect_to_side(std::string_view address) {
   return std::make_unique<RemoteSide>(address);
 }
 
-void serve_as_side(const std::string& listen, const std::function<void(const std::string&)>& announce) {
+void serve_as_side(const std::string& listen, std::string_view subcommand, bool quiet) {
   Channel channel(listen);
-  announce(channel.address());
+  if (!quiet)
+    fmt::print(stderr, "Waiting for 'peerlane {} --connect ADDRESS'. The address is a secret:\n", subcommand);
+  fmt::print("{}\n", channel.address());
+  std::fflush(stdout);
   channel.accept();
   LocalSide side(with_any_port(listen));
   while (true) {
     const json request = json::parse(channel.receive());
     if (request.at("method") == "quit") return;
-    channel.send(answer(side, request).dump());
+    channel.send(to_text(answer(side, request)));
   }
 }
 

@@ -2,7 +2,6 @@
 
 // A `Side` in another process: the proxy, and the loop that answers it.
 
-#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -14,8 +13,7 @@ namespace peerlane::cli {
 /// Joins the process that listens at `address`. That process ends when the result is destroyed.
 std::unique_ptr<Side> connect_to_side(std::string_view address);
 
-/// Passes its address to `announce`, and is the far side of the first process that connects, until that is
-/// done.
-void serve_as_side(const std::string& listen, const std::function<void(const std::string&)>& announce);
+/// Prints its address, and is the far side of the first process that connects, until that is done.
+void serve_as_side(const std::string& listen, std::string_view subcommand, bool quiet);
 
 }  // namespace peerlane::cli

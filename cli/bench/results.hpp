@@ -5,6 +5,7 @@
 #include "bench/machine.hpp"
 #include "bench/memory.hpp"
 #include "bench/op.hpp"
+#include "bench/rail_use.hpp"
 #include "bench/samples.hpp"
 
 namespace peerlane::cli {
@@ -31,12 +32,15 @@ struct CopyResult {
   Seconds open{};
   Seconds cold{};
   Samples warm;
+  /// Of the warm transfers.
+  RailUse rail_use;
   std::string ceiling_name;
   Samples ceiling;
 
   double gigabytes_a_second(const Samples& samples) const {
     return static_cast<double>(workload.nbytes()) / samples.median().count() / 1e9;
   }
+  bool has_ceiling() const { return !ceiling.times.empty(); }
   double share() const { return ceiling.median() / warm.median(); }
 };
 

@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <cstdio>
 #include <future>
 #include <memory>
 
@@ -123,15 +122,6 @@ void run_bench(const BenchSettings& settings) {
     const SecondProcess second({"bench", "--listen", "local", "--quiet"});
     measure_all(settings, *connect_to_side(second.read_address()));
   }
-}
-
-void listen_for_bench(const std::string& listen, bool quiet) {
-  serve_as_side(listen, [quiet](const std::string& address) {
-    if (!quiet)
-      fmt::print(stderr, "Waiting for 'peerlane bench --connect ADDRESS'. The address is a secret:\n");
-    fmt::print("{}\n", address);
-    std::fflush(stdout);
-  });
 }
 
 }  // namespace peerlane::cli

@@ -30,7 +30,4 @@ struct BenchSettings {
 /// Finds or starts the far side, measures, and reports.
 void run_bench(const BenchSettings& settings);
 
-/// Is the far side of one `run_bench`.
-void listen_for_bench(const std::string& listen, bool quiet);
-
 }  // namespace peerlane::cli

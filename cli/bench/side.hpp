@@ -7,6 +7,8 @@
 #include "bench/bare_sockets.hpp"
 #include "bench/machine.hpp"
 #include "bench/pool.hpp"
+#include "bench/rail_use.hpp"
+#include "network.hpp"
 
 namespace peerlane::cli {
 
@@ -19,6 +21,8 @@ struct Assignment {
   std::optional<Lane> lane;
   std::optional<int> threads;
   std::uint64_t seed = 0;
+  /// Unset: as that side's environment says.
+  std::optional<bool> encrypt{};
 };
 
 /// Everything that is done to one side between the timed calls. The far side may be in another process.
@@ -27,6 +31,7 @@ class Side {
   virtual ~Side() = default;
 
   virtual Machine describe(std::optional<Device> device) = 0;
+  virtual Network describe_network() = 0;
 
   /// Makes a new context, and a pool that is filled and registered with it.
   virtual void prepare(const Assignment& assignment) = 0;
@@ -39,7 +44,11 @@ class Side {
   /// A writable token for some blocks of the pool, or for all of it if there are none.
   virtual std::string share(const BlockIds& blocks) = 0;
 
-  virtual SocketOffer serve_bare_sockets(int count) = 0;
+  /// Those of the prepared context.
+  virtual RailTallies rails() = 0;
+
+  /// One socket for each entry, on the interface that it names.
+  virtual SocketOffer serve_bare_sockets(const std::vector<std::string>& interfaces) = 0;
   virtual void keep_busy(bool busy) = 0;
 };
 

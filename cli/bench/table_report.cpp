@@ -40,6 +40,19 @@ std::string spread_of(const Samples& samples) {
   return samples.times.size() < 2 ? "-" : fmt::format("±{:.1f}%", 100 * samples.spread());
 }
 
+void print_rails(const RailUse& use) {
+  for (const RailTally& rail : use.rails) {
+    std::string line = fmt::format("  {} rail {} to {}: {:.0f}% of the bytes", to_string(rail.lane),
+                                   rail.near, rail.far, 100 * use.share_of(rail));
+    if (rail.failures > 0) line += fmt::format("; chunks sent again: {}", rail.failures);
+    if (!rail.trouble.empty()) line += fmt::format("; out of use: {}", rail.trouble);
+    print(line);
+  }
+  if (const std::optional<double> work_requests = use.work_requests_a_mib())
+    print(fmt::format("  {} work requests for each MiB, on both sides together",
+                      format_number(*work_requests)));
+}
+
 class TableReport final : public Report {
  public:
   explicit TableReport(const Testbed& testbed) {
@@ -56,9 +69,10 @@ class TableReport final : public Report {
                       format_bytes(result.workload.nbytes()), to_string(result.route.lane),
                       format_number(result.gigabytes_a_second(result.warm)), spread_of(result.warm),
                       format_time(result.warm.median()), format_time(result.cold),
-                      format_number(result.gigabytes_a_second(result.ceiling)),
-                      fmt::format("{:.0f}%", 100 * result.share())));
-    footnote("ceiling", result.ceiling_name);
+                      result.has_ceiling() ? format_number(result.gigabytes_a_second(result.ceiling)) : "-",
+                      result.has_ceiling() ? fmt::format("{:.0f}%", 100 * result.share()) : "-"));
+    print_rails(result.rail_use);
+    footnote("ceiling", result.has_ceiling() ? result.ceiling_name : "none is measured for rdma");
     explain(result.route);
   }
 

@@ -8,6 +8,7 @@
 
 #include "doctor/finding.hpp"
 #include "doctor/system.hpp"
+#include "network.hpp"
 #include "peerlane/hardware.hpp"
 
 namespace peerlane::cli {
@@ -17,13 +18,11 @@ struct Devices {
   std::span<const Nic> nics;
 };
 
-/// A GPU that this process can use, as the CUDA driver describes it.
+/// A GPU that this process can use.
 struct UsableGpu {
   int index = 0;
   /// As the topology names it.
   std::string id;
-  std::optional<bool> gpudirect_rdma{};
-  std::optional<bool> dma_buf{};
 };
 
 Findings check_acs(const System& system, const Devices& devices);
@@ -32,9 +31,13 @@ Findings check_pcie_links(const System& system, const Devices& devices);
 
 Findings check_nvlinks(std::span<const peerlane::Gpu> gpus);
 
-Findings check_memlock(const System& system);
+Findings check_rdma_ports(const System& system, const Network& network);
+Findings check_interfaces(const Network& network);
+/// `obstacle` is what the trial of one GPU and NIC met, and is empty if it passed.
+Finding judge_gpudirect(const System& system, std::string subject, const std::string& obstacle);
+
+Findings check_memlock(const System& system, bool has_rdma);
 Findings check_descriptors(const System& system);
-Findings check_gpudirect(const System& system, std::span<const UsableGpu> gpus);
 /// `was_read` says whether one process could read its sibling's memory, if that was tried.
 Findings check_ptrace(const System& system, std::optional<bool> was_read);
 

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <array>
 
-#include "doctor/worker.hpp"
+#include "doctor/verdicts.hpp"
 #include "peerlane/error.hpp"
 #include "peerlane/topology.hpp"
 
@@ -19,10 +19,6 @@ constexpr const char* check_the_path =
     "keep "
     "other libraries off peer access, as with NCCL_P2P_DISABLE=1";
 
-bool mentions(std::string_view text, std::string_view word) {
-  return text.find(word) != std::string_view::npos;
-}
-
 const char* cure_for(Lane lane) {
   switch (lane) {
     case Lane::local:
@@ -33,31 +29,12 @@ const char* cure_for(Lane lane) {
     case Lane::shm:
       return "allow memfd_create and Unix sockets in the sandbox's profile, and raise 'ulimit -n'";
     case Lane::rdma:
+      return "see the checks rdma_port and memlock, and whether ibv_rc_pingpong works; on RoCE try another "
+             "PEERLANE_GID_INDEX; or leave rdma out of PEERLANE_LANES";
     case Lane::tcp:
       return "bring the loopback interface up, let the firewall pass its traffic, and raise 'ulimit -n'";
   }
   return "";
-}
-
-/// A GPU that others have filled or locked has not failed.
-Finding failure(std::string check, std::string subject, std::string_view cause, const char* cure) {
-  const bool is_taken = mentions(cause, "CUDA_ERROR_OUT_OF_MEMORY") || mentions(cause, "DEVICE_UNAVAILABLE");
-  return {std::move(check), std::move(subject), is_taken ? Status::unknown : Status::failed,
-          std::string(cause),
-          is_taken ? "try again when the GPU is free, and in the default compute mode" : cure};
-}
-
-/// Turns a success into a warning if the bytes took a slower path than they should have.
-void note_fallback(Finding& finding, const CopyRoutes& routes, const char* cure) {
-  const Route& route = routes.get.fallback ? routes.get : routes.put;
-  if (!route.fallback) return;
-  finding.status = Status::warning;
-  std::vector<std::string> reasons = route.reasons;
-  // The trial itself ruled those out.
-  std::erase_if(reasons,
-                [](const std::string& reason) { return mentions(reason, "not among this side's lanes"); });
-  finding.summary = fmt::format("it takes a slower path ({}): {}", route.method, fmt::join(reasons, "; "));
-  finding.cure = cure;
 }
 
 /// "direct", "relay" or "staged": how the method of a route between two GPUs begins.
@@ -75,13 +52,16 @@ class Examination {
     survey();
     try_host_lanes();
     try_gpu_lanes();
+    try_rdma();
     try_pairs();
     const System system;
+    try_gpudirect(system);
     const Devices devices{topology_.gpus(), topology_.nics()};
     for (const Findings& found :
-         {check_nvlinks(devices.gpus), check_pcie_links(system, devices), check_acs(system, devices),
-          check_iommu(system, devices), check_gpudirect(system, gpus_), check_memlock(system),
-          check_descriptors(system), check_ptrace(system, read_a_sibling_)}) {
+         {check_rdma_ports(system, network_), check_interfaces(network_), check_nvlinks(devices.gpus),
+          check_pcie_links(system, devices), check_acs(system, devices), check_iommu(system, devices),
+          check_memlock(system, network_.has_rdma()), check_descriptors(system),
+          check_ptrace(system, read_a_sibling_)}) {
       findings_.insert(findings_.end(), found.begin(), found.end());
     }
     return findings_;
@@ -94,6 +74,7 @@ class Examination {
       const Survey survey = worker_.survey();
       topology_ = Topology::parse(survey.topology);
       gpus_ = survey.gpus;
+      network_ = survey.network;
       describe_gpus(survey.why_no_gpu);
       if (topology_.gpus().empty()) return;
       for (const std::string& note : topology_.notes())
@@ -148,6 +129,50 @@ class Examination {
     if (const auto routes = try_lane("host", "ordinary memory", {ordinary, ordinary, Lane::shm}))
       read_a_sibling_ = mentions(routes->get.method, "process_vm_readv");
     try_lane("host", "on loopback", {ordinary, ordinary, Lane::tcp});
+    try_tls();
+  }
+
+  void try_tls() {
+    progress_.step("tls");
+    try {
+      const CopyRoutes routes = worker_.copy({.near = {}, .far = {}, .lane = Lane::tcp, .encrypt = true});
+      findings_.push_back({"tls", "host", Status::ok, fmt::format("on loopback: {}", routes.get.method)});
+    } catch (const Error& error) {
+      findings_.push_back(failure("tls", "host", error.what(),
+                                  "see the check tcp, and that OpenSSL's configuration (OPENSSL_CONF) allows "
+                                  "TLS 1.3 with a pre-shared key"));
+    }
+  }
+
+  void try_rdma() {
+    if (!network_.has_rdma())
+      return findings_.push_back({"rdma", "", Status::skipped, network_.against_rdma});
+    const auto try_on = [&](const std::string& subject, const Place& place) {
+      return try_lane(subject, "between two processes",
+                      {.near = place, .far = place, .lane = Lane::rdma, .encrypt = false});
+    };
+    if (try_on("host", {}) && !working_.empty()) try_on(working_.front().id, on(working_.front()));
+  }
+
+  void try_gpudirect(const System& system) {
+    if (working_.empty() || !network_.has_rdma()) {
+      return findings_.push_back(
+          {"gpudirect", "", Status::skipped,
+           working_.empty() ? "there is no usable GPU" : "there is no usable RDMA port"});
+    }
+    progress_.task("trying GPUDirect");
+    for (const UsableGpu& gpu : working_) {
+      for (const RdmaPort& port : network_.ports) {
+        if (!port.obstacle.empty()) continue;
+        const std::string subject = fmt::format("{}-{}", gpu.id, port.name);
+        progress_.step(subject);
+        try {
+          findings_.push_back(judge_gpudirect(system, subject, worker_.try_gpudirect(gpu.index, port.name)));
+        } catch (const Error& error) {
+          findings_.push_back(failure("gpudirect", subject, error.what(), check_the_gpu));
+        }
+      }
+    }
   }
 
   void try_gpu_lanes() {
@@ -218,6 +243,7 @@ class Examination {
   Worker worker_;
   Progress& progress_;
   Topology topology_;
+  Network network_{.ports = {}, .against_rdma = "the machine could not be read", .interfaces = {}};
   std::vector<UsableGpu> gpus_;
   /// Those of `gpus_` that passed their first trial.
   std::vector<UsableGpu> working_;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace peerlane::cli {
@@ -25,5 +26,9 @@ struct Finding {
 };
 
 using Findings = std::vector<Finding>;
+
+inline bool mentions(std::string_view text, std::string_view word) {
+  return text.find(word) != std::string_view::npos;
+}
 
 }  // namespace peerlane::cli

@@ -8,48 +8,26 @@ namespace {
 
 constexpr const char* unreadable_limits = "/proc/self/limits cannot be read";
 
-Finding check_gpudirect_of(const System& system, const UsableGpu& gpu) {
-  const auto finding = [&](Status status, const char* summary, const char* cure = "") {
-    return Finding{"gpudirect", gpu.id, status, summary, cure};
-  };
-  if (!gpu.gpudirect_rdma)
-    return finding(Status::unknown, "the driver does not say whether it has GPUDirect RDMA");
-  if (system.rdma_devices().empty()) {
-    return finding(Status::skipped, *gpu.gpudirect_rdma
-                                        ? "it has GPUDirect RDMA, but there is no RDMA device"
-                                        : "it has no GPUDirect RDMA, and there is no RDMA device");
-  }
-  if (!*gpu.gpudirect_rdma) {
-    return finding(Status::warning, "it has no GPUDirect RDMA, so its network traffic crosses host memory",
-                   "use a data-centre or workstation GPU; GeForce cards lack it");
-  }
-  if (gpu.dma_buf.value_or(false)) return finding(Status::ok, "NICs can reach its memory by dma-buf");
-  if (system.has_module("nvidia_peermem") || system.has_module("nv_peer_mem"))
-    return finding(Status::ok, "NICs can reach its memory by the peer-memory module");
-  return finding(Status::warning,
-                 "NICs can reach its memory neither by dma-buf nor by the peer-memory module",
-                 "run 'modprobe nvidia-peermem', or use NVIDIA's open kernel modules on Linux 5.12 or later");
-}
-
 }  // namespace
 
-Findings check_memlock(const System& system) {
+Findings check_memlock(const System& system, bool has_rdma) {
   constexpr std::uint64_t kernel_default = 8 * mib;
   const std::optional<ResourceLimit> limit = system.limit("Max locked memory");
   if (!limit) return {{"memlock", "", Status::unknown, unreadable_limits}};
   if (limit->soft == ResourceLimit::unlimited) return {{"memlock", "", Status::ok, "unlimited"}};
 
-  const bool has_rdma = !system.rdma_devices().empty();
   const std::string size = limit->soft == 0 ? "0" : format_bytes(limit->soft);
   if (!has_rdma && limit->soft >= kernel_default)
     return {{"memlock", "", Status::ok, size + ", which is enough without an RDMA device"}};
-  return {{"memlock", "", Status::warning,
-           size + (has_rdma ? ", and all the memory that an RDMA device uses counts against it"
-                            : ", which is too little for anything that locks memory, as RDMA does"),
-           limit->hard == ResourceLimit::unlimited ? "run 'ulimit -l unlimited'"
-                                                   : "set memlock to unlimited in /etc/security/limits.conf, "
-                                                     "with systemd's LimitMEMLOCK=infinity, or "
-                                                     "with Docker's --ulimit memlock=-1"}};
+  return {
+      {"memlock", "", Status::warning,
+       size + (has_rdma
+                   ? ", and all the host memory that the lane rdma uses counts against it, staging included"
+                   : ", which is too little for anything that locks memory, as RDMA does"),
+       limit->hard == ResourceLimit::unlimited ? "run 'ulimit -l unlimited'"
+                                               : "set memlock to unlimited in /etc/security/limits.conf, "
+                                                 "with systemd's LimitMEMLOCK=infinity, or "
+                                                 "with Docker's --ulimit memlock=-1"}};
 }
 
 Findings check_descriptors(const System& system) {
@@ -69,13 +47,6 @@ Findings check_descriptors(const System& system) {
                    limit->hard),
        "raise nofile to 65536 in /etc/security/limits.conf, with systemd's LimitNOFILE, or with Docker's "
        "--ulimit nofile=65536"}};
-}
-
-Findings check_gpudirect(const System& system, std::span<const UsableGpu> gpus) {
-  if (gpus.empty()) return {{"gpudirect", "", Status::skipped, "there is no usable GPU"}};
-  Findings findings;
-  for (const UsableGpu& gpu : gpus) findings.push_back(check_gpudirect_of(system, gpu));
-  return findings;
 }
 
 Findings check_ptrace(const System& system, std::optional<bool> was_read) {

@@ -6,6 +6,7 @@
 #include <iostream>
 #include <random>
 
+#include "api/options.hpp"
 #include "bench/local_side.hpp"
 #include "bench/remote_side.hpp"
 #include "bench/second_process.hpp"
@@ -13,7 +14,7 @@
 #include "json.hpp"
 #include "peerlane/error.hpp"
 #include "peerlane/topology.hpp"
-#include "units.hpp"
+#include "probe/gpudirect.hpp"
 
 using nlohmann::json;
 
@@ -24,28 +25,17 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PeerTrial, outcome, detail)
 
 namespace cli {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(UsableGpu, index, id, gpudirect_rdma, dma_buf)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Survey, topology, gpus, why_no_gpu)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CopyTrial, near, far, lane, one_process)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CopyRoutes, get, put)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(UsableGpu, index, id)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Survey, topology, gpus, why_no_gpu, network)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FarSurvey, device, network)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CopyTrial, near, far, lane, one_process, encrypt, nbytes)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CopyRoutes, get, put, rails)
 
 namespace {
 
-constexpr std::uint64_t trial_bytes = 2 * mib;
-
-std::optional<bool> has(int gpu, int attribute) {
-  int device = 0;
-  int value = 0;
-  const bool known = cuda::driver().cuDeviceGet(&device, gpu) == cuda::success &&
-                     cuda::driver().cuDeviceGetAttribute(&value, attribute, device) == cuda::success;
-  return known ? std::optional(value != 0) : std::nullopt;
-}
-
 Survey survey_machine() {
-  constexpr int gpudirect_rdma_supported = 116;
-  constexpr int dma_buf_supported = 124;
   const Topology topology = Topology::discover();
-  Survey survey{topology.to_json(), {}, {}};
+  Survey survey{topology.to_json(), {}, {}, discover_network()};
   try {
     cuda::require_gpu(0);
   } catch (const Error& error) {
@@ -55,22 +45,26 @@ Survey survey_machine() {
   for (int index = 0; index < gpu_count(); ++index) {
     const std::string name = to_string(Device::cuda(index));
     const auto* gpu = topology.find_gpu(name);
-    survey.gpus.push_back({index, gpu != nullptr ? gpu->id : name, has(index, gpudirect_rdma_supported),
-                           has(index, dma_buf_supported)});
+    survey.gpus.push_back({index, gpu != nullptr ? gpu->id : name});
   }
   return survey;
+}
+
+std::string against_gpudirect(int gpu, const std::string& port) {
+  const Options options = detail::resolve({});
+  return probe::against_gpudirect(gpu, verbs::find_port(port, {options.nics, options.gid_index})).cause;
 }
 
 CopyRoutes copy_both_ways(const CopyTrial& trial, Side& far) {
   std::random_device seeds;
   const std::uint64_t far_seed = seeds();
   const std::uint64_t near_seed = seeds();
-  const Workload workload{.name = "contiguous", .size = trial_bytes};
+  const Workload workload{.name = "contiguous", .size = trial.nbytes};
   CopyRoutes routes;
-  far.prepare({workload, Role::source, trial.far, trial.lane, {}, far_seed});
+  far.prepare({workload, Role::source, trial.far, trial.lane, {}, far_seed, trial.encrypt});
   {
     LocalSide near;
-    near.prepare({workload, Role::destination, trial.near, trial.lane, {}, seeds()});
+    near.prepare({workload, Role::destination, trial.near, trial.lane, {}, seeds(), trial.encrypt});
     const View here = near.registered();
     const View there = near.context().open(far.share({}));
     const auto copy = [&](const View& dst, const View& src) {
@@ -83,6 +77,7 @@ CopyRoutes copy_both_ways(const CopyTrial& trial, Side& far) {
     near.fill(near_seed);
     routes.put = copy(there, here);
     far.verify({.source_seed = near_seed});
+    routes.rails = near.rails();
   }
   far.release();
   return routes;
@@ -108,6 +103,8 @@ class Server {
 
   json dispatch(const std::string& method, const json& argument) {
     if (method == "survey") return survey_machine();
+    if (method == "survey_far_side") return FarSurvey{far().describe({}).device, far().describe_network()};
+    if (method == "try_gpudirect") return against_gpudirect(argument.at(0), argument.at(1));
     if (method == "try_peer_access") return try_peer_access(argument.at(0), argument.at(1));
     const CopyTrial trial = argument;
     LocalSide second_context;
@@ -122,15 +119,25 @@ class Server {
 
 /// They are siblings, as the ranks of a job are: a parent may do more to its child.
 struct Worker::Processes {
-  SecondProcess far{{"bench", "--listen", "local", "--quiet"}};
+  std::unique_ptr<SecondProcess> far;
   SecondProcess near{{"doctor", "--worker"}};
 };
 
-Worker::Worker(Seconds patience) : patience_(patience) {}
+Worker::Worker(Seconds patience, std::optional<std::string> far_address)
+    : patience_(patience), far_address_(std::move(far_address)) {}
 
-Worker::~Worker() { abandon_processes(); }
+Worker::~Worker() {
+  // Left to end by itself, the near process takes its leave of a listener.
+  if (!far_address_) abandon_processes();
+}
 
 Survey Worker::survey() { return call<Survey>("survey", nullptr); }
+
+FarSurvey Worker::survey_far_side() { return call<FarSurvey>("survey_far_side", nullptr); }
+
+std::string Worker::try_gpudirect(int gpu, const std::string& port) {
+  return call<std::string>("try_gpudirect", json::array({gpu, port}));
+}
 
 CopyRoutes Worker::copy(const CopyTrial& trial) { return call<CopyRoutes>("copy", trial); }
 
@@ -143,29 +150,36 @@ PeerTrial Worker::try_peer_access(int gpu, int peer) {
 
 template <class Result, class Argument>
 Result Worker::call(const char* method, const Argument& argument) {
+  bool has_answered = false;
   try {
-    if (!processes_) {
-      processes_ = std::make_unique<Processes>();
-      processes_->near.write_line(processes_->far.read_address(patience_));
-    }
+    if (!processes_) start_processes();
     processes_->near.write_line(to_text(json{{"method", method}, {"argument", argument}}));
     const std::optional<std::string> line = processes_->near.read_line(patience_);
     if (!line) throw Error("the process that tried it crashed");
     const json reply = json::parse(*line);
+    has_answered = true;
     if (reply.contains("error")) throw Error(reply["error"].get<std::string>());
     return reply.at("result").get<Result>();
   } catch (const Timeout&) {
     abandon_processes();
     throw Timeout(fmt::format("it did not finish within {} s", patience_.count()));
   } catch (const std::exception& error) {
-    abandon_processes();
+    if (!far_address_ || !has_answered) abandon_processes();
     throw Error(error.what());
   }
 }
 
+void Worker::start_processes() {
+  processes_ = std::make_unique<Processes>();
+  if (far_address_) return processes_->near.write_line(*far_address_);
+  processes_->far = std::make_unique<SecondProcess>(std::vector{"bench", "--listen", "local", "--quiet"});
+  processes_->near.write_line(processes_->far->read_address(patience_));
+}
+
 void Worker::abandon_processes() {
   if (!processes_) return;
-  processes_->far.kill();
+  has_abandoned_ = true;
+  if (processes_->far) processes_->far->kill();
   processes_->near.kill();
   processes_.reset();
 }

@@ -58,8 +58,13 @@ void run_topo(const TopoSettings& settings) {
   const Topology topology = topology_from(settings.from);
   if (settings.svg == "-") return fmt::print("{}", draw_picture(topology));
   if (settings.svg) topology::write_file(*settings.svg, draw_picture(topology));
-  if (!settings.json) return print_matrix(topology);
-  const std::string json = topology.to_json();
+  const bool is_this_machine = settings.from.empty();
+  if (!settings.json) {
+    print_matrix(topology);
+    if (is_this_machine) print_network(discover_network());
+    return;
+  }
+  const std::string json = is_this_machine ? to_json(topology, discover_network()) : topology.to_json();
   fmt::print("{}{}", json, json.ends_with('\n') ? "" : "\n");
 }
 

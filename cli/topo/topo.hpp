@@ -4,12 +4,19 @@
 #include <optional>
 #include <string>
 
+#include "network.hpp"
 #include "peerlane/topology.hpp"
 
 namespace peerlane::cli {
 
 /// The devices, the class of each pair, and the bandwidths.
 void print_matrix(const Topology& topology);
+
+/// The RDMA ports and the network interfaces.
+void print_network(const Network& network);
+
+/// The topology's own JSON, and the field "network".
+std::string to_json(const Topology& topology, const Network& network);
 
 /// An SVG document.
 std::string draw_picture(const Topology& topology);

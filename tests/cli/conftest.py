@@ -69,3 +69,12 @@ def simulated(peerlane):
         pytest.skip("PEERLANE_SIM_DIR has no simulated driver, which is built only with nvcc")
     libraries = os.pathsep.join(filter(None, [folder, os.environ.get("LD_LIBRARY_PATH")]))
     return Command(peerlane.path, {**peerlane.environment, "LD_LIBRARY_PATH": libraries})
+
+
+@pytest.fixture
+def rdma(peerlane):
+    folder = Path(os.environ.get("PEERLANE_SIM_DIR", "")).parent / "sim-verbs"
+    if not (folder / "libibverbs.so.1").exists():
+        pytest.skip("there are no simulated verbs beside PEERLANE_SIM_DIR")
+    libraries = os.pathsep.join(filter(None, [str(folder), os.environ.get("LD_LIBRARY_PATH")]))
+    return peerlane.given(LD_LIBRARY_PATH=libraries)

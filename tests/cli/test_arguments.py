@@ -42,6 +42,8 @@ def test_help_lists_the_workloads(peerlane):
         ("bench --connect nonsense", "address"),
         ("bench --listen local --lane tcp", "--lane"),
         ("bench --matrix kv-8b", "--matrix"),
+        ("doctor --connect nonsense", "address"),
+        ("doctor --listen local --json", "--json"),
         ("bench --matrix --lane tcp", "--lane"),
         ("bench --matrix --listen", "--listen"),
         ("bench --matrix --size 1MiB,2MiB", "one size"),

@@ -50,7 +50,7 @@ def test_json_figures_follow_from_the_samples(peerlane):
         ("--threads 2 --busy-owner", "shm", "memcpy on 2 threads"),
         ("--threads 2 --local", "local", "memcpy on 2 threads"),
         ("--threads 1 --lane tcp", "tcp", "1 bare TCP socket sending one buffer"),
-        ("--threads 8 --lane tcp", "tcp", "8 bare TCP sockets sending one buffer"),
+        ("--threads 8 --lane tcp", "tcp", "2 bare TCP sockets sending one buffer"),  # It is two chunks.
     ],
 )
 def test_the_ceiling_suits_the_case(peerlane, options, lane, ceiling):

@@ -29,10 +29,10 @@ def host(peerlane):
 
 def test_without_a_gpu_it_tries_the_other_lanes(host):
     report = doctor(host)
-    for lane in ("local", "shm", "tcp"):
+    for lane in ("local", "shm", "tcp", "tls"):
         assert statuses(report, lane) == {"host": "ok"}
     assert statuses(report, "cuda_ipc") == statuses(report, "pair") == {None: "skipped"}
-    for check in ("acs", "iommu", "pcie", "nvlink", "memlock", "descriptors", "ptrace", "gpudirect"):
+    for check in ("acs", "iommu", "pcie", "nvlink", "memlock", "descriptors", "ptrace", "gpudirect", "rdma"):
         assert findings(report, check)
 
 
