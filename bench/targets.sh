@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Measures the speed targets on whatever hardware is present.
 #
-#   bench/targets.sh [ID...]     of G1 G4 G5 G6 G7 H1 H3 N1 S3; all by default
+#   bench/targets.sh [ID...]     of G1 G4 G5 G6 G7 H1 H3 N1 N4 S3; all by default
 #
 #   PEERLANE_COMMAND   the command (default: the one that `make demo` builds)
 #   BENCH_OPTIONS      added to every `peerlane bench`, such as --json
@@ -16,7 +16,7 @@ set -uo pipefail
 here=$(dirname "$0")
 command=${PEERLANE_COMMAND:-$here/../build/release/cli/peerlane}
 read -ra options <<<"${BENCH_OPTIONS:-}"
-all_ids=(G1 G4 G5 G6 G7 H1 H3 N1 S3)
+all_ids=(G1 G4 G5 G6 G7 H1 H3 N1 N4 S3)
 caches=(kv-8b kv-70b-tp8 kv-reshard)
 failed=0
 
@@ -104,6 +104,17 @@ N1() {
   echo "TCP on loopback, 1 to 8 sockets. Must: 85% on 16 cores; on 2 cores, 75% (kv-reshard: 55%)."
   over_tcp cpu
   has_gpu && over_tcp cuda:0
+}
+
+N4() {
+  echo "RDMA between two processes. Must: at most 8 work requests for each MiB."
+  # Only a usable port has no obstacle.
+  if [[ $(timeout 60 "$command" topo --json) != *'"obstacle": null'* ]]; then
+    echo "There is no usable RDMA port, so this is skipped."
+    return
+  fi
+  bench kv-70b-tp8 --device cpu --memory ordinary --lane rdma --op both --repeat 3
+  has_gpu && bench kv-70b-tp8 --device cuda:0 --lane rdma --op both --repeat 3
 }
 
 S3() {
