@@ -94,6 +94,10 @@ if [[ ${1:-} != --inside ]]; then
   exec unshare --map-root-user --net "$BASH" "$0" --inside "$@"
 fi
 shift
+if [[ $(ip -oneline address) ]]; then
+  echo "--inside is for the script's own use, in a new network namespace." >&2
+  exit 2
+fi
 
 ip link set lo up
 start unshare --net sh -c 'ip link set lo up && echo ready && exec sleep infinity'

@@ -50,6 +50,8 @@ void Bench::measure_copies(const Workload& workload, std::span<const Op> ops,
 
       progress_.step("preparing the ceiling");
       if (!ceiling) {
+        // The ceiling takes the rails that have carried bytes, and some may have come too late for the first.
+        if (cold.route.lane == Lane::tcp && near_.rails().size() > 1) copy(workload, op, *far, expected);
         ceiling = make_ceiling({cold.route.lane, testbed_.near, testbed_.far, workload.nbytes()},
                                near_.context(), far_);
       }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "bench/report.hpp"
+#include "route_words.hpp"
 #include "terminal.hpp"
 #include "units.hpp"
 
@@ -107,7 +108,7 @@ class TableReport final : public Report {
   }
 
   void explain(const Route& route) {
-    std::string text = route.method;
+    std::string text = method_alone(route);
     if (route.fallback) text += fmt::format(", as a fallback: {}", fmt::join(route.reasons, "; "));
     footnote("route", text);
   }

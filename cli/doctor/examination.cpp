@@ -9,6 +9,7 @@
 #include "doctor/verdicts.hpp"
 #include "peerlane/error.hpp"
 #include "peerlane/topology.hpp"
+#include "route_words.hpp"
 
 namespace peerlane::cli {
 namespace {
@@ -29,7 +30,8 @@ const char* cure_for(Lane lane) {
     case Lane::shm:
       return "allow memfd_create and Unix sockets in the sandbox's profile, and raise 'ulimit -n'";
     case Lane::rdma:
-      return "see the checks rdma_port and memlock, and whether ibv_rc_pingpong works; on RoCE try another "
+      return "see the checks rdma_port, gpudirect and memlock, and whether ibv_rc_pingpong works; on RoCE "
+             "try another "
              "PEERLANE_GID_INDEX; or leave rdma out of PEERLANE_LANES";
     case Lane::tcp:
       return "bring the loopback interface up, let the firewall pass its traffic, and raise 'ulimit -n'";
@@ -111,7 +113,7 @@ class Examination {
     progress_.step(fmt::format("{}, {}", lane, subject));
     try {
       const CopyRoutes routes = worker_.copy(trial);
-      findings_.push_back({lane, subject, Status::ok, fmt::format("{}: {}", what, routes.get.method)});
+      findings_.push_back({lane, subject, Status::ok, fmt::format("{}: {}", what, method_alone(routes.get))});
       note_fallback(findings_.back(), routes, cure);
       return routes;
     } catch (const Error& error) {

@@ -5,6 +5,7 @@
 #include "doctor/examination.hpp"
 #include "doctor/verdicts.hpp"
 #include "peerlane/error.hpp"
+#include "route_words.hpp"
 #include "units.hpp"
 
 namespace peerlane::cli {
@@ -95,7 +96,8 @@ class Visit {
     progress_.step(subject);
     try {
       const CopyRoutes routes = worker_.copy({.near = near, .far = far, .lane = lane, .nbytes = trial_bytes});
-      findings_.push_back({check, subject, Status::ok, fmt::format("both ways: {}", routes.get.method)});
+      findings_.push_back(
+          {check, subject, Status::ok, fmt::format("both ways: {}", method_alone(routes.get))});
       note_fallback(findings_.back(), routes, "run 'peerlane doctor' on both machines");
       return routes;
     } catch (const Error& error) {

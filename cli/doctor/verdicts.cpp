@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "route_words.hpp"
+
 namespace peerlane::cli {
 
 Finding failure(std::string check, std::string subject, std::string_view cause, const char* cure) {
@@ -20,7 +22,8 @@ void note_fallback(Finding& finding, const CopyRoutes& routes, const char* cure)
   // The trial itself ruled those out.
   std::erase_if(reasons,
                 [](const std::string& reason) { return mentions(reason, "not among this side's lanes"); });
-  finding.summary = fmt::format("it takes a slower path ({}): {}", route.method, fmt::join(reasons, "; "));
+  finding.summary =
+      fmt::format("it takes a slower path ({}): {}", method_alone(route), fmt::join(reasons, "; "));
   finding.cure = cure;
 }
 
