@@ -60,8 +60,9 @@ SharedPeer Dialler::dial(const wire::Ticket& ticket, route::LaneSet lanes) {
     const std::unique_ptr<Call> call = reach(ticket);
     const bool by_tcp = !call->reached().host.empty();
     const Meeting meeting{self_, true, lanes, *call->socket(), call->challenge().encrypts};
-    wire::Proof proof{.introduction = meeting.introduce(call->challenge().lanes),
-                      .attached = meeting.pidfd()};
+    wire::Proof proof;
+    proof.introduction = meeting.introduce(call->challenge().lanes);
+    proof.attached = meeting.pidfd();
     if (by_tcp) proof.interface = own_interface(call->socket()->fd());
     const wire::Welcome welcome = call->prove(proof);
     if (welcome.introduction.context != ticket.context) wire::throw_malformed();
