@@ -134,7 +134,8 @@ Rail& Rails::add(RailPlan plan) {
 
 void Rails::add_tallies_to(std::vector<RailTally>& tallies) {
   for (const Rail* rail : all()) {
-    if (!rail->has_nics() || rail->health() == RailHealth::untried) continue;
+    // The side that only serves tries none itself.
+    if (!rail->has_nics() || (rail->health() == RailHealth::untried && rail->work_requests == 0)) continue;
     tallies.push_back({peer_, rail->lane(), rail->plan.ends.near.name, rail->plan.ends.far.name,
                        rail->trouble().message, rail->bytes, rail->failures, rail->work_requests});
   }

@@ -37,6 +37,12 @@ TEST_F(Rdma, ShortRunsArePackedIntoAFewRequestsForEachMib) {
               8 * mibs);
   }
   EXPECT_GE(pair.rail("sim0").work_requests, 2 * mibs);
+  EXPECT_TRUE(eventually([&] {
+    return pair.far.call([](Site& site) {
+      const std::vector<RailTally> rails = site.context.stats().rails;
+      return !rails.empty() && rails.back().work_requests >= 2 * mibs;
+    });
+  }));
 }
 
 TEST_F(Rdma, ARegionIsRegisteredOnceAndUntilItIsClosed) {

@@ -47,7 +47,8 @@ PEERLANE_SAME_MEMBER(AllocationProperties, type, CUmemAllocationProp, type);
 PEERLANE_SAME_MEMBER(AllocationProperties, handle_types, CUmemAllocationProp, requestedHandleTypes);
 PEERLANE_SAME_MEMBER(AllocationProperties, location, CUmemAllocationProp, location);
 PEERLANE_SAME_MEMBER(AllocationProperties, win32_metadata, CUmemAllocationProp, win32HandleMetaData);
-PEERLANE_SAME_MEMBER(AllocationProperties, flags, CUmemAllocationProp, allocFlags);
+PEERLANE_SAME_MEMBER(AllocationProperties, is_rdma_capable, CUmemAllocationProp,
+                     allocFlags.gpuDirectRDMACapable);
 PEERLANE_SAME_MEMBER(AccessDescription, location, CUmemAccessDesc, location);
 PEERLANE_SAME_MEMBER(AccessDescription, flags, CUmemAccessDesc, flags);
 
