@@ -16,8 +16,8 @@ if [[ ${1:-} == --in-guest ]]; then
     FarSignal Loss)
   PEERLANE_TEST_APART=ipv4 "$tests" --gtest_filter="$filter"
   # The bridge loses everything after the first MiB.
-  PEERLANE_TEST_CUT="nft 'add table bridge cut; add chain bridge cut all { type filter hook forward priority 0; };
-                          add rule bridge cut all quota over 1 mbytes drop'" \
+  PEERLANE_TEST_CUT="nft 'add table bridge cut; add chain bridge cut through { type filter hook forward priority 0; };
+                          add rule bridge cut through quota over 1 mbytes drop'" \
     PEERLANE_TEST_MEND="nft delete table bridge cut" "$tests" --gtest_filter='RealRdma.*'
 elif grep -qs ACTIVE /sys/class/infiniband/*/ports/*/state; then
   "$tests" --gtest_filter='*/rdma_*:RealRdma.*'

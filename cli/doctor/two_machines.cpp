@@ -16,7 +16,7 @@ constexpr std::uint64_t trial_bytes = 16 * mib;
 
 constexpr const char* cure_for_no_answer =
     "start 'peerlane doctor --listen' anew and give the address that it prints; let the firewall pass its "
-    "port, which --listen auto:PORT fixes; give --encrypt to both sides or to neither";
+    "ports: unlike the library, this check needs several; give --encrypt to both sides or to neither";
 
 const char* cure_for(Lane lane) {
   if (lane == Lane::rdma) {

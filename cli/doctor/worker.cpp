@@ -52,7 +52,7 @@ Survey survey_machine() {
 
 std::string against_gpudirect(int gpu, const std::string& port) {
   const Options options = detail::resolve({});
-  return probe::against_gpudirect(gpu, verbs::find_port(port, {options.nics, options.gid_index})).cause;
+  return probe::against_gpudirect(gpu, verbs::find_port(port, verbs::wishes_of(options))).cause;
 }
 
 CopyRoutes copy_both_ways(const CopyTrial& trial, Side& far) {

@@ -30,9 +30,9 @@ IpAddress ip_of(const sockaddr& address, bool is_mask) {
   return ip;
 }
 
-std::optional<Interface::Address> usable_address(const ifaddrs& entry) {
-  constexpr unsigned working = IFF_UP | IFF_RUNNING;
-  if ((entry.ifa_flags & working) != working || entry.ifa_addr == nullptr || entry.ifa_netmask == nullptr)
+std::optional<Interface::Address> usable_address(const ifaddrs& entry, Which which) {
+  const unsigned needed = which == Which::working ? IFF_UP | IFF_RUNNING : 0;
+  if ((entry.ifa_flags & needed) != needed || entry.ifa_addr == nullptr || entry.ifa_netmask == nullptr)
     return std::nullopt;
   if (entry.ifa_addr->sa_family != AF_INET && entry.ifa_addr->sa_family != AF_INET6) return std::nullopt;
   const IpAddress ip = ip_of(*entry.ifa_addr, false);
@@ -67,14 +67,14 @@ Interface describe(const std::string& name, unsigned flags) {
 
 bool Interface::has(const IpAddress& ip) const { return std::ranges::count(addresses, ip, &Address::ip) > 0; }
 
-std::vector<Interface> interfaces() {
+std::vector<Interface> interfaces(Which which) {
   ifaddrs* first = nullptr;
   if (::getifaddrs(&first) != 0) throw_errno("listing the network interfaces");
   const std::unique_ptr<ifaddrs, decltype(&::freeifaddrs)> owner(first, ::freeifaddrs);
 
   std::vector<Interface> found;
   for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
-    const std::optional<Interface::Address> address = usable_address(*entry);
+    const std::optional<Interface::Address> address = usable_address(*entry, which);
     if (!address) continue;
     // "eth0:1" is a further address of eth0.
     const std::string name(entry->ifa_name, std::strcspn(entry->ifa_name, ":"));

@@ -28,8 +28,10 @@ struct Interface {
   bool has(const IpAddress& ip) const;
 };
 
-/// Those that are up and have an address, by their reach.
-std::vector<Interface> interfaces();
+enum class Which { working, all };
+
+/// Those that have an address, by their reach.
+std::vector<Interface> interfaces(Which which = Which::working);
 
 /// Tells this machine's network namespace from others. It only words errors, and decides nothing.
 std::uint32_t network_namespace_id();

@@ -5,12 +5,23 @@
 namespace peerlane::peers {
 namespace {
 
+constexpr std::chrono::milliseconds redial_pause{200};
+
 /// Null where a link of that lane has a Unix socket.
 Rail* tcp_rail_of(Peer& peer, Lane lane, std::uint16_t interface) {
   if (lane != Lane::tcp && peer.terms().distance != route::Distance::network) return nullptr;
   Rail* rail = peer.rails().tcp_rail(interface);
   if (rail == nullptr) wire::throw_malformed();
   return rail;
+}
+
+/// The TCP rail for the socket of a link on `rail`, or null for a Unix socket.
+Rail* way_for(Peer& peer, Rail& rail) {
+  if (rail.lane() == Lane::tcp) return &rail;
+  if (peer.terms().distance != route::Distance::network) return nullptr;
+  Rail* way = peer.rails().any_tcp_rail();
+  if (way == nullptr) throw PeerLost("no IP interface reaches the peer, and setting up a link needs one");
+  return way;
 }
 
 }  // namespace
@@ -31,8 +42,24 @@ DataSockets::DataSockets(Roster& roster, Dialler& dialler, os::ThreadPool& threa
 }
 
 DataSockets::Opened DataSockets::open(const SharedPeer& peer, Rail& rail, const os::Task& idle) {
-  const Dialler::Errand errand{wire::Purpose::dialler_asks, rail.lane(), ++links_made_,
-                               way_for(*peer, rail, idle)};
+  const os::Deadline deadline = os::Clock::now() + patience_;
+  while (true) {
+    try {
+      return open_once(peer, rail, idle);
+    } catch (const PeerLost&) {
+      // An outage that the peer outlasts must not fail its transfers.
+      const auto is_hopeless = [&] {
+        return idle(), peer->is_lost() || rail.is_cut() || os::Clock::now() >= deadline;
+      };
+      if (peer->terms().distance != route::Distance::network ||
+          os::poll_until(os::Clock::now() + redial_pause, is_hopeless))
+        throw;
+    }
+  }
+}
+
+DataSockets::Opened DataSockets::open_once(const SharedPeer& peer, Rail& rail, const os::Task& idle) {
+  const Dialler::Errand errand{wire::Purpose::dialler_asks, rail.lane(), ++links_made_, way_for(*peer, rail)};
   const os::SharedSocket socket =
       peer->terms().is_dialler ? dialler_.dial_again(peer, errand, idle) : have_dialled(peer, errand, idle);
   watch_over(*peer, errand.rail, socket);
@@ -60,19 +87,6 @@ void DataSockets::watch_over(const Peer& peer, Rail* rail, const os::SharedSocke
   if (peer.terms().distance != route::Distance::network) return;
   rail->adopt(socket);
   os::break_when_silent(socket->fd(), peer.shorter_patience(patience_) / 2);
-}
-
-Rail* DataSockets::way_for(Peer& peer, Rail& rail, const os::Task& idle) const {
-  if (rail.lane() == Lane::tcp) return &rail;
-  if (peer.terms().distance != route::Distance::network) return nullptr;
-  Rail* way = nullptr;
-  os::poll_until(os::Clock::now() + patience_, [&] {
-    way = peer.rails().any_tcp_rail();
-    if (way == nullptr) idle();
-    return way != nullptr || peer.is_lost();
-  });
-  if (way == nullptr) throw PeerLost("no IP interface reaches the peer, and setting up a link needs one");
-  return way;
 }
 
 /// It waits to hear that the socket is being served, so that a `Drain` cannot come before its link.

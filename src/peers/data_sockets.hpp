@@ -36,8 +36,7 @@ class DataSockets {
   using Key = std::pair<const Peer*, std::uint64_t>;
 
   void watch_over(const Peer& peer, Rail* rail, const os::SharedSocket& socket) const;
-  /// The TCP rail for a socket of a link on `rail`, or null for a Unix socket.
-  Rail* way_for(Peer& peer, Rail& rail, const os::Task& idle) const;
+  Opened open_once(const SharedPeer& peer, Rail& rail, const os::Task& idle);
   os::SharedSocket have_dialled(const SharedPeer& peer, const Dialler::Errand& errand, const os::Task& idle);
   void dial_for(const SharedPeer& peer, const wire::WantSocket& wish);
   /// Sends a question about a link, and waits until it is answered or `give_up` says so.

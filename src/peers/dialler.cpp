@@ -14,7 +14,8 @@ namespace {
   if (are_all_loopback(ticket.endpoints) && ticket.network_namespace != os::network_namespace_id()) {
     throw PeerLost(fmt::format(
         "context {} listens on \"local\" or on loopback, so it cannot be reached from another machine or "
-        "network namespace, such as this one; create it with listen=\"auto\"",
+        "network namespace, such as this one; create it with listen=\"auto\", where an interface is up and "
+        "has an address",
         name));
   }
   throw PeerLost(fmt::format(

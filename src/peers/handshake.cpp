@@ -24,6 +24,9 @@ bool can_read(const os::Process& process, const wire::Introduction& theirs) {
   return found == theirs.address_space;
 }
 
+/// Not "here" and "there", since a refusal is worded on one side and shown on the other.
+std::string_view role(bool is_dialler) { return is_dialler ? "connects" : "listens"; }
+
 void add_rdma_rails(Terms& terms, const wire::Introduction& ours, const wire::Introduction& theirs) {
   std::vector<route::Nic> far_ports;
   for (const route::Nic& port : theirs.ports) {
@@ -32,10 +35,16 @@ void add_rdma_rails(Terms& terms, const wire::Introduction& ours, const wire::In
   const std::vector<route::Rail> pairs = route::pair_ports(ours.ports, far_ports);
   for (const route::Rail& pair : pairs) terms.rails.push_back({pair});
   if (!pairs.empty()) return;
-  terms.against_rdma = ours.ports.empty() ? ours.against_rdma
-                       : far_ports.empty()
-                           ? "at the peer, " + os::printable(theirs.against_rdma)
-                           : "the two sides' ports differ in their link layer or address family";
+  if (ours.ports.empty()) {
+    terms.against_rdma = {fmt::format("at the side that {}, {}", role(terms.is_dialler), ours.against_rdma),
+                          ours.expects_rdma};
+  } else if (far_ports.empty()) {
+    terms.against_rdma = {
+        fmt::format("at the side that {}, {}", role(!terms.is_dialler), os::printable(theirs.against_rdma)),
+        theirs.expects_rdma};
+  } else {
+    terms.against_rdma = {"the two sides' ports differ in their link layer or address family"};
+  }
 }
 
 void check_lanes(const Terms& terms) {
@@ -43,13 +52,17 @@ void check_lanes(const Terms& terms) {
   const bool is_far = terms.distance == route::Distance::network;
   const route::LaneSet others =
       is_far ? common & route::LaneSet::of({{Lane::tcp}}) : common.without(Lane::rdma);
-  if (!others.empty() || (common.has(Lane::rdma) && terms.against_rdma.empty())) return;
+  if (!others.empty() || (common.has(Lane::rdma) && terms.against_rdma.cause.empty())) return;
+  if (common.has(Lane::rdma)) {
+    throw Unsupported(fmt::format(
+        "only rdma could join the two contexts, and {}; mend that, or allow tcp among the lanes of both",
+        terms.against_rdma.cause));
+  }
   throw Unsupported(fmt::format(
-      "the two contexts have no lane in common{}: {} allows {}, and the other allows {}{}; widen `lanes` or "
+      "the two contexts have no lane in common{}: {} allows {}, and the other allows {}; widen `lanes` or "
       "PEERLANE_LANES on one of them",
       is_far ? " that crosses a network" : "", terms.name, to_string(terms.peer_lanes),
-      to_string(terms.own_lanes),
-      common.has(Lane::rdma) ? fmt::format(" (not rdma: {})", terms.against_rdma) : ""));
+      to_string(terms.own_lanes)));
 }
 
 }  // namespace
@@ -74,6 +87,7 @@ wire::Introduction Meeting::introduce(route::LaneSet peer_lanes) const {
     if (ours.ports.size() < max_ports) ours.ports.push_back(lanes::rdma::describe(port));
   }
   ours.against_rdma = found.obstacle;
+  ours.expects_rdma = found.is_unexpected;
   return ours;
 }
 

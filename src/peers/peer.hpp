@@ -40,7 +40,7 @@ struct Terms {
   /// Between machines, the first is the one that the handshake took.
   std::vector<RailPlan> rails;
   /// Why none of them is of that lane.
-  std::string against_rdma;
+  route::Obstacle against_rdma;
 
   route::LaneSet common_lanes() const { return own_lanes & peer_lanes; }
 };

@@ -9,11 +9,9 @@ namespace {
 
 using os::IpAddress;
 
-/// Of several interfaces in the far address's subnet, the kernel would always take the same. So this takes
-/// the least used one's address, and a machine that routes by source then sends by that interface.
-std::optional<IpAddress> source_among_neighbours(const IpAddress& far,
-                                                 const std::vector<os::Interface>& interfaces,
-                                                 const std::vector<RailPlan>& earlier) {
+/// This machine's addresses in the far one's subnet, those of the least used interface first.
+std::vector<IpAddress> neighbours_of(const IpAddress& far, const std::vector<os::Interface>& interfaces,
+                                     const std::vector<RailPlan>& earlier) {
   std::multimap<std::ptrdiff_t, IpAddress> by_use;
   for (const os::Interface& interface : interfaces) {
     const auto own = std::ranges::find_if(interface.addresses, [&](const auto& address) {
@@ -23,24 +21,28 @@ std::optional<IpAddress> source_among_neighbours(const IpAddress& far,
     if (own != interface.addresses.end())
       by_use.emplace(std::ranges::count(earlier, interface.name, near_name), own->ip);
   }
-  return by_use.size() > 1 ? std::optional(by_use.begin()->second) : std::nullopt;
+  std::vector<IpAddress> neighbours;
+  neighbours.reserve(by_use.size());
+  for (const auto& [use, address] : by_use) neighbours.push_back(address);
+  return neighbours;
 }
 
-/// Nothing if there is no route.
-std::optional<RailPlan> plan_rail(const route::Nic& far, std::uint16_t port,
-                                  const std::vector<os::Interface>& interfaces,
-                                  const std::vector<RailPlan>& earlier) {
-  std::optional<RailPlan> plan;
+/// Even if there is no route, since one may come.
+RailPlan plan_rail(const route::Nic& far, std::uint16_t port, const std::vector<os::Interface>& interfaces,
+                   const std::vector<RailPlan>& earlier) {
+  std::optional<IpAddress> own;
+  std::vector<os::Endpoint> endpoints;
   for (const IpAddress& address : far.addresses) {
-    const os::Endpoint endpoint{to_string(address), port};
-    if (const auto source = plan ? std::nullopt : source_among_neighbours(address, interfaces, earlier))
-      return RailPlan{{Lane::tcp, nic_with(interfaces, *source), far}, 0, {endpoint}, to_string(*source)};
-    const std::optional<IpAddress> source = os::source_towards(endpoint.host);
-    if (!source) continue;
-    if (!plan) plan = RailPlan{{Lane::tcp, nic_with(interfaces, *source), far}};
-    plan->endpoints.push_back(endpoint);
+    const os::Endpoint& endpoint = endpoints.emplace_back(os::Endpoint{to_string(address), port});
+    if (own) continue;
+    const std::vector<IpAddress> neighbours = neighbours_of(address, interfaces, earlier);
+    own = neighbours.empty() ? os::source_towards(endpoint.host) : neighbours.front();
+    // Of several, the kernel would always take the same. Given an address, it may route by that.
+    if (neighbours.size() > 1)
+      return {{Lane::tcp, nic_with(interfaces, *own), far}, 0, {endpoint}, to_string(*own)};
   }
-  return plan;
+  return {
+      {Lane::tcp, own ? nic_with(interfaces, *own) : route::Nic{"unknown"}, far}, 0, std::move(endpoints)};
 }
 
 }  // namespace
@@ -74,15 +76,12 @@ std::vector<RailPlan> plan_rails(const wire::Welcome& welcome, const os::Endpoin
   std::vector<RailPlan> plans{
       {{Lane::tcp, left_by, from_peer(welcome.interfaces[welcome.reached])}, welcome.reached, {reached}}};
   if (welcome.interfaces.size() == 1) return plans;
-  const std::vector<os::Interface> interfaces = os::interfaces();
+  const std::vector<os::Interface> interfaces = os::interfaces(os::Which::all);
   for (std::size_t number = 0; number < welcome.interfaces.size(); ++number) {
-    const route::Nic far = from_peer(welcome.interfaces[number]);
-    std::optional<RailPlan> plan =
-        number != welcome.reached ? plan_rail(far, welcome.port, interfaces, plans) : std::nullopt;
-    if (!plan) continue;
-    plan->interface = static_cast<std::uint16_t>(number);
-
-    plans.push_back(std::move(*plan));
+    if (number == welcome.reached) continue;
+    RailPlan plan = plan_rail(from_peer(welcome.interfaces[number]), welcome.port, interfaces, plans);
+    plan.interface = static_cast<std::uint16_t>(number);
+    plans.push_back(std::move(plan));
   }
   return plans;
 }

@@ -29,7 +29,7 @@ void StrandKeeper::arrived(const SharedPeer& peer, const wire::Hello& hello, con
   if (hello.lane == Lane::tcp)
     return roster_.attach(
         peer, std::make_shared<Strand>(socket, Lane::tcp, peer->rails().tcp_rail(hello.interface)));
-  if (hello.lane != Lane::rdma || !peer->terms().against_rdma.empty()) wire::throw_malformed();
+  if (hello.lane != Lane::rdma || !peer->terms().against_rdma.cause.empty()) wire::throw_malformed();
   threads_.submit([this, peer, socket] {
     try {
       reactor_.post(

@@ -80,7 +80,7 @@ Verdict against(const Facts& facts, const Candidate& candidate) {
   if (!facts.own_lanes.has(candidate.lane)) return {{"it is not among this side's lanes"}};
   if (!facts.peer_lanes.has(candidate.lane)) return {{"it is not among the peer's lanes"}};
   if (candidate.lane == Lane::rdma)
-    return facts.against_rdma.empty() ? Verdict() : Objection{facts.against_rdma};
+    return facts.against_rdma.empty() ? Verdict() : Objection{facts.against_rdma, facts.expects_rdma};
   if (candidate.lane != Lane::tcp && facts.distance == Distance::network) {
     if (candidate.lane == Lane::cuda_ipc && candidate.way == Way::mapped && facts.far == Residence::gpu)
       return against_fabric(facts);

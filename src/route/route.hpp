@@ -58,6 +58,8 @@ struct Facts {
   bool has_fabric_handle = false;
   /// Empty if both sides have RDMA ports that might reach each other. The peer's terms keep the text.
   std::string_view against_rdma = "there is no RDMA device";
+  /// An option shows that it was meant to work.
+  bool expects_rdma = false;
   bool is_encrypted = false;
 
   /// Whether the near GPU can use a buffer on the far one.

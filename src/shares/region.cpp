@@ -146,7 +146,7 @@ bool Region::announce(const peers::SharedPeer& peer) {
   }
   if (is_offered && terms.distance == route::Distance::network)
     message.domain = probe::nvlink_domain_of(cuda::uuid_of(device().index()));
-  if (terms.distance == route::Distance::network || terms.against_rdma.empty()) message.place = place();
+  if (terms.distance == route::Distance::network || terms.against_rdma.cause.empty()) message.place = place();
   if (offers != nullptr) {
     for (const wire::Offer& offer : offers->distinct) {
       for (const wire::OfferPart& part : offer.parts) peer->send(part);

@@ -109,7 +109,8 @@ void route_to_peer(Routed& pair, Crossings& crossings) {
   facts.distance = terms.distance;
   facts.own_lanes = terms.own_lanes;
   facts.peer_lanes = terms.peer_lanes;
-  facts.against_rdma = terms.against_rdma;
+  facts.against_rdma = terms.against_rdma.cause;
+  facts.expects_rdma = terms.against_rdma.unexpected;
   facts.is_encrypted = terms.is_encrypted;
   facts.can_read_process = terms.can_read_process && share.lease;
   facts.far_run_bytes =

@@ -151,6 +151,7 @@ Survey survey(const Wishes& wishes) {
   if (!found.usable.empty()) return found;
   for (const Port& port : found.unusable)
     found.obstacle += fmt::format("{}{}: {}", found.obstacle.empty() ? "" : "; ", port.name, port.obstacle);
+  found.is_unexpected = (wishes.nics && !wishes.nics->empty()) || wishes.gid_index;
   if (found.unusable.empty()) found.obstacle = opened().obstacle;
   return found;
 }

@@ -66,6 +66,8 @@ struct Survey {
   std::vector<Port> unusable;
   /// Why none is usable, if so.
   std::string obstacle;
+  /// None is, though the wishes show that one was meant to be.
+  bool is_unexpected = false;
 };
 
 Survey survey(const Wishes& wishes);

@@ -61,8 +61,10 @@ struct Introduction {
   /// Its RDMA ports, if the lane could come into use; and if it has none, why.
   std::vector<route::Nic> ports{};
   std::string against_rdma{};
+  bool expects_rdma = false;
   auto fields() {
-    return std::tie(context, lanes, peer_timeout_us, address_space, address_space_at, ports, against_rdma);
+    return std::tie(context, lanes, peer_timeout_us, address_space, address_space_at, ports, against_rdma,
+                    expects_rdma);
   }
 };
 

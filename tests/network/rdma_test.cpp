@@ -122,18 +122,20 @@ TEST_F(Rdma, TheGidIsChosenByTypeAndAddressUnlessItIsGiven) {
                             {"no packet gets from fe80", "gid_index"}));
   options.gid_index = 99;
   EXPECT_TRUE(throws<Unsupported>([&] { Pair(mib, options, by_rdma()); },
-                                  {"no lane in common", "no GID at gid_index"}));
+                                  {"only rdma could join", "the side that connects", "no GID at gid_index"}));
 }
 
-TEST_F(Rdma, ASideWithoutAUsablePortIsNamedInTheRoute) {
+TEST_F(Rdma, ASideWithoutAPortIsNamedAndAMistypedOneIsAFallback) {
   const std::vector lanes{Lane::rdma, Lane::tcp};
-  Pair pair(mib, by_rdma({"sim0"}, lanes), by_rdma({"absent"}, lanes));
-  const Transfer get = pair.start(Direction::get);
-  ASSERT_TRUE(pair.arrives(get));
-  EXPECT_EQ(get.lane(), Lane::tcp);
-  EXPECT_FALSE(get.route().fallback);
-  EXPECT_TRUE(mentions(get.route(), "not rdma: at the peer, sim0: it is not among `nics`"))
-      << to_string(get.route());
+  for (const std::vector<std::string>& names : {std::vector<std::string>{}, {"sin0"}}) {
+    Pair pair(mib, by_rdma({"sim0"}, lanes), by_rdma(names, lanes));
+    const Transfer get = pair.start(Direction::get);
+    ASSERT_TRUE(pair.arrives(get));
+    EXPECT_EQ(get.lane(), Lane::tcp);
+    EXPECT_EQ(get.route().fallback, !names.empty());
+    EXPECT_TRUE(mentions(get.route(), "not rdma: at the side that listens, sim0: it is not among `nics`"))
+        << to_string(get.route());
+  }
 }
 
 TEST_F(Rdma, RevokeDestroysTheQueuePairOfAWriterThatDoesNotAnswer) {

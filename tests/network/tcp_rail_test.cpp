@@ -160,6 +160,31 @@ TEST_F(ApartRails, IdleSocketsThatANatHasForgottenAreReplaced) {
   EXPECT_EQ(pair.rail("far0").failures, 1);
 }
 
+TEST_F(ApartRails, OneThatIsDownAtFirstIsTakenUpLater) {
+  const Network network({.rails = 2});
+  FarSite far(Place::fresh_process, Memory::pageable, between_machines());
+  network.run(Side::near, "ip link set near1 down");
+  Context near(between_machines());
+  const Peer peer = near.connect(far.address());
+  ASSERT_EQ(near.stats().rails.size(), 2);
+  EXPECT_EQ(near.stats().rails.back().near, "near1");
+  EXPECT_NE(near.stats().rails.back().trouble, "");
+  network.run(Side::near, "ip link set near1 up");
+  EXPECT_TRUE(eventually([&] { return near.stats().rails.back().trouble.empty(); }));
+}
+
+TEST_F(ApartRails, AnOutageOfAllThatThePeerOutlastsFailsNothing) {
+  const Network network({});
+  Options options = between_machines();
+  options.peer_timeout = patience;
+  Pair pair(mib, options);
+  network.run(Side::near, "ip link set near0 down");
+  const Transfer put = pair.start(Direction::put);
+  EXPECT_THROW(put.wait(0.5s), Timeout);
+  network.run(Side::near, "ip link set near0 up");
+  EXPECT_TRUE(pair.arrives(put));
+}
+
 TEST_F(ApartRails, WithAllOfThemCutThePeerIsLost) {
   const Network network({.rails = 2});
   Options options = between_machines();
