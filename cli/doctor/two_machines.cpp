@@ -21,13 +21,11 @@ constexpr const char* cure_for_no_answer =
 const char* cure_for(Lane lane) {
   if (lane == Lane::rdma) {
     return "see that the ports are on one fabric, as with ibv_rc_pingpong; on RoCE, that their addresses "
-           "reach "
-           "each other and their MTUs agree, or set PEERLANE_GID_INDEX; run 'peerlane doctor' on both "
-           "machines";
+           "reach each other and their MTUs agree, or set PEERLANE_GID_INDEX; run 'peerlane doctor' on "
+           "both machines";
   }
   return "let the firewall pass TCP to the listener's other ports too, and see that the interfaces reach "
-         "each "
-         "other and their MTUs agree; or give --listen only those that do";
+         "each other and their MTUs agree; or give --listen only those that do";
 }
 
 class Visit {

@@ -83,8 +83,8 @@ std::vector<Interface> interfaces(Which which) {
     interface->addresses.push_back(*address);
   }
   for (Interface& interface : found)
-    std::ranges::stable_partition(interface.addresses,
-                                  [](const auto& address) { return address.ip.is_ipv4(); });
+    std::stable_partition(interface.addresses.begin(), interface.addresses.end(),
+                          [](const auto& address) { return address.ip.is_ipv4(); });
   std::ranges::stable_sort(found, {}, &Interface::reach);
   return found;
 }

@@ -3,7 +3,8 @@
 #include <fmt/core.h>
 
 #include <charconv>
-#include <ranges>
+
+#include <algorithm>
 #include <stdexcept>
 
 #include "peerlane/error.hpp"
@@ -19,11 +20,10 @@ constexpr std::size_t max_endpoints = 16;
 constexpr std::size_t max_addresses_a_rail = 4;
 
 std::vector<std::string> split_at_commas(std::string_view text) {
-  std::vector<std::string> parts;
-  for (const auto part : std::views::split(text, ',')) {
-    std::string word(part.begin(), part.end());
-    std::erase(word, ' ');
-    parts.push_back(std::move(word));
+  std::vector<std::string> parts(text.empty() ? 0 : 1);
+  for (const char c : text) {
+    if (c == ',') parts.emplace_back();
+    if (c != ',' && (c != ' ' || !parts.back().empty())) parts.back() += c;
   }
   return parts;
 }

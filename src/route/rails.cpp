@@ -60,7 +60,7 @@ std::vector<Rail> pair_ports(std::span<const Nic> near, std::span<const Nic> far
         rails.push_back({Lane::rdma, near[i], other});
     }
   }
-  std::ranges::stable_partition(rails, share_a_subnet);
+  std::stable_partition(rails.begin(), rails.end(), share_a_subnet);
   return rails;
 }
 
@@ -92,8 +92,9 @@ std::vector<RailDuty> choose_rails(std::span<const Rail* const> rails, std::span
   // Once one rail of a lane has failed, the lane's others are not counted on until they have been seen to
   // work.
   LaneSet suspect;
-  for (const auto& [rail, tier] : ranking) {
-    if (working_tier && tier != *working_tier) break;
+  for (const RankedRail& ranked : ranking) {
+    if (working_tier && ranked.tier != *working_tier) break;
+    const std::size_t rail = ranked.rail;
     const Rail& ends = *rails[rail];
     if (health[rail] == RailHealth::resting || health[rail] == RailHealth::due)
       suspect.bits |= LaneSet::bit(ends.lane);
@@ -104,7 +105,7 @@ std::vector<RailDuty> choose_rails(std::span<const Rail* const> rails, std::span
     if (health[rail] == RailHealth::resting || std::ranges::any_of(duties, is_in_the_way)) continue;
     const bool is_on_trial = health[rail] != RailHealth::working && suspect.has(ends.lane);
     duties.push_back({rail, is_on_trial});
-    if (!is_on_trial) working_tier = tier;
+    if (!is_on_trial) working_tier = ranked.tier;
   }
   return duties;
 }

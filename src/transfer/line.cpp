@@ -99,10 +99,10 @@ void Line::note_no_link(const Worker& worker, const os::Failure& cause) {
 }
 
 std::vector<Line::Job> Line::take_stopped() {
-  const auto stopped =
-      std::ranges::stable_partition(jobs_, [](const Job& job) { return !job.chunk.work->should_stop(); });
-  std::vector<Job> taken(std::make_move_iterator(stopped.begin()), std::make_move_iterator(stopped.end()));
-  jobs_.erase(stopped.begin(), stopped.end());
+  const auto stopped = std::stable_partition(jobs_.begin(), jobs_.end(),
+                                             [](const Job& job) { return !job.chunk.work->should_stop(); });
+  std::vector<Job> taken(std::make_move_iterator(stopped), std::make_move_iterator(jobs_.end()));
+  jobs_.erase(stopped, jobs_.end());
   return taken;
 }
 

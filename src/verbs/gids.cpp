@@ -14,7 +14,7 @@ std::vector<Gid> usable_gids(std::vector<Gid> table, std::optional<int> index) {
   };
   const auto fewest = drawbacks(std::ranges::min(table, {}, drawbacks));
   std::erase_if(table, [&](const Gid& gid) { return drawbacks(gid) != fewest; });
-  std::ranges::stable_partition(table, [](const Gid& gid) { return gid.address.is_ipv4(); });
+  std::stable_partition(table.begin(), table.end(), [](const Gid& gid) { return gid.address.is_ipv4(); });
   return table;
 }
 

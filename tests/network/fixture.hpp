@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "support/link.hpp"
 #include "support/network.hpp"
 

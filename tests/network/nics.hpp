@@ -12,7 +12,7 @@ class RdmaTest : public testing::Test {
  protected:
   void SetUp() override {
     // The first look at the devices loads the library.
-    Context{{.listen = "lo", .lanes = {{Lane::rdma}}}};
+    const Context loader({.listen = "lo", .lanes = {{Lane::rdma}}});
     if (!nics::present()) GTEST_SKIP() << "this needs the simulated verbs";
     for (const char* device : {"sim0", "sim1"}) nics::take_counters(device);
   }
