@@ -7,7 +7,7 @@
 namespace peerlane::test {
 namespace {
 
-constexpr ArenaSize small{16 * kib, 1};
+constexpr ArenaSize small{17 * kib, 1};
 constexpr std::int64_t stream_count = 32;
 const Selection bytes = tensor_at(64, {4000});
 const Selection rows = tensor_at(0, {stream_count, 256});
@@ -136,10 +136,10 @@ INSTANTIATE_WIRED(Gpu, WaitingStream, gpu_wirings_between_processes());
 class ManyWaitingStreams : public StreamedTest {
  protected:
   static void queue_work_behind(const gpu::Stream& stream, Link& link, std::int64_t index) {
-    stream.set(link.near.arena.pointer(12 * kib + index), 1, 1);
+    stream.set(link.near.arena.pointer(16 * kib + index), 1, 1);
   }
 
-  /// Has the far site start a get of `rows`, into its second half, that raises the signal.
+  /// Has the far site start a get of `rows`, into the 8 KiB after them, that raises the signal.
   static void start_reading(Link& link, const View& view, const Signal& signal) {
     link.far.call(
         [](Site& site, const std::string& token, const std::string& signal_token) {
