@@ -24,9 +24,10 @@ Handle<T> checked(T* made, const Port& port) {
       fmt::format("making a queue pair on {} (which needs lockable memory: see `ulimit -l`)", port.name));
 }
 
-/// ConnectX waits at least 268 ms for each, whatever it is told. So a short patience takes fewer.
+/// ConnectX waits at least 268 ms for each, whatever it is told. So a short patience takes fewer. Soft-RoCE
+/// takes the highest count, of eight tries, for no limit at all.
 int tries_within(os::Duration patience) {
-  return static_cast<int>(std::clamp<std::int64_t>(patience / std::chrono::milliseconds(268), 2, 8));
+  return static_cast<int>(std::clamp<std::int64_t>(patience / std::chrono::milliseconds(268), 2, 7));
 }
 
 /// One try lasts 4.096 µs times two to this power.

@@ -144,7 +144,7 @@ TEST(RealRdma, ARailThatIsCutInMidTransferLosesNothing) {
   const char* mend = std::getenv("PEERLANE_TEST_MEND");
   if (cut == nullptr || mend == nullptr)
     GTEST_SKIP() << "this needs PEERLANE_TEST_CUT and PEERLANE_TEST_MEND";
-  Pair pair(16 * mib, {.lanes = {{Lane::rdma, Lane::tcp}}, .threads = 1});
+  Pair pair(16 * mib, {.lanes = {{Lane::rdma, Lane::tcp}}, .peer_timeout = 20s, .threads = 1});
   for (const Direction direction : directions) {
     EXPECT_TRUE(eventually([&] {
       const Transfer transfer = pair.start(direction);
