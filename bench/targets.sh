@@ -1,12 +1,12 @@
 #!/usr/bin/env bash
 # Measures the speed targets on whatever hardware is present.
 #
-#   bench/targets.sh [ID...]     of G1 G4 G5 G6 G7 H1 H3 N1 N4 S3; all by default
+#   bench/targets.sh [ID...]     of G1 G4 G5 G6 G7 H1 H3 N1 N4 S1 S2 S3; all by default
 #
 #   PEERLANE_COMMAND   the command (default: the one that `make demo` builds)
 #   BENCH_OPTIONS      added to every `peerlane bench`, such as --json
 #   BENCH_TIMEOUT      seconds for each run (default: 120)
-#   PYTHON             an interpreter with peerlane and PyTorch; if set, G1 also runs on PyTorch's tensors
+#   PYTHON             an interpreter with peerlane and PyTorch, for S1 and S2; G1 then also runs on PyTorch's tensors
 #   CHANNEL_LATENCY    the program for G7 (default: the one that `make dev` builds)
 #   UCX_PERFTEST       the program that H3 is compared with (default: ucx_perftest, if it is installed)
 
@@ -16,7 +16,7 @@ set -uo pipefail
 here=$(dirname "$0")
 command=${PEERLANE_COMMAND:-$here/../build/release/cli/peerlane}
 read -ra options <<<"${BENCH_OPTIONS:-}"
-all_ids=(G1 G4 G5 G6 G7 H1 H3 N1 N4 S3)
+all_ids=(G1 G4 G5 G6 G7 H1 H3 N1 N4 S1 S2 S3)
 caches=(kv-8b kv-70b-tp8 kv-reshard)
 failed=0
 
@@ -115,6 +115,24 @@ N4() {
   fi
   bench kv-70b-tp8 --device cpu --memory ordinary --lane rdma --op both --repeat 3
   has_gpu && bench kv-70b-tp8 --device cuda:0 --lane rdma --op both --repeat 3
+}
+
+at_scale() {
+  if [[ -z ${PYTHON:-} ]]; then
+    echo "PYTHON is not set, so this is skipped."
+    return
+  fi
+  for lane in shm tcp; do run "$PYTHON" "$here/scale.py" "$@" --lane $lane; done
+}
+
+S1() {
+  echo "An idle context with 8 peers. Must: under 1% of a core."
+  at_scale idle
+}
+
+S2() {
+  echo "256 peers, ten times the runs, 10 GiB. Must: linear time, under 2 MiB an idle peer, 256 MiB of staging."
+  at_scale peers runs huge
 }
 
 S3() {
