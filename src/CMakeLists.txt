@@ -20,6 +20,7 @@ target_include_directories(peerlane_objects SYSTEM PRIVATE ${HWLOC_INCLUDE_DIR} 
 set_source_files_properties(api/context.cpp PROPERTIES COMPILE_DEFINITIONS PEERLANE_VERSION="${PROJECT_VERSION}")
 if(PEERLANE_FATBIN)
   add_dependencies(peerlane_objects peerlane_kernel)
+  set_source_files_properties(os/trace.cpp PROPERTIES INCLUDE_DIRECTORIES "${CUDAToolkit_INCLUDE_DIRS}")
   set_source_files_properties(cuda/image.cpp PROPERTIES COMPILE_DEFINITIONS PEERLANE_FATBIN="${PEERLANE_FATBIN}"
                                                         OBJECT_DEPENDS ${PEERLANE_FATBIN})
 endif()

@@ -23,7 +23,7 @@ endif()
 
 # Tests of the public API. The program is its own far process, so it can be copied to another machine.
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
-file(GLOB test_sources CONFIGURE_DEPENDS api/*.cpp conformance/*.cpp network/*.cpp)
+file(GLOB test_sources CONFIGURE_DEPENDS api/*.cpp conformance/*.cpp faults/*.cpp network/*.cpp)
 add_library(peerlane_test_cases OBJECT ${test_sources})
 target_include_directories(peerlane_test_cases PRIVATE . ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(peerlane_test_cases PRIVATE fmt::fmt GTest::gtest)
@@ -40,6 +40,11 @@ target_link_libraries(peerlane_tests PRIVATE peerlane_test_cases peerlane_static
 add_dependencies(peerlane_tests peerlane_sim_verbs)
 if(PEERLANE_FATBIN)
   add_subdirectory(channels)
+
+  # Stands in for a profiler.
+  add_library(peerlane_nvtx_recorder MODULE nvtx/recorder.cpp)
+  target_include_directories(peerlane_nvtx_recorder SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+  add_dependencies(peerlane_tests peerlane_nvtx_recorder)
 endif()
 
 include(suites.cmake)

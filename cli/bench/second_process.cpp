@@ -21,15 +21,16 @@ SecondProcess::SecondProcess(std::vector<const char*> arguments) {
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
     os::throw_errno("making a socket");
   socket_ = os::Fd(ends[0]);
-  const os::Fd its_end(ends[1]);
+  // No `Fd`, which the child would find closed.
+  const int its_end = ends[1];
 
   const pid_t parent = getpid();
   pid_ = fork();
+  if (pid_ != 0) close(its_end);
   if (pid_ < 0) os::throw_errno("starting the second process");
   if (pid_ != 0) return;
   prctl(PR_SET_PDEATHSIG, SIGKILL);
-  if (getppid() == parent && dup2(its_end.get(), STDIN_FILENO) >= 0 &&
-      dup2(its_end.get(), STDOUT_FILENO) >= 0) {
+  if (getppid() == parent && dup2(its_end, STDIN_FILENO) >= 0 && dup2(its_end, STDOUT_FILENO) >= 0) {
     execv("/proc/self/exe", const_cast<char* const*>(arguments.data()));
   }
   _exit(1);

@@ -2,6 +2,7 @@
 
 import os
 
+from peerlane import _log  # noqa: F401 - records may come when nothing can be imported any more
 from peerlane._core import (
     AccessDenied,
     Bandwidth,

@@ -57,29 +57,20 @@ void request_drain() {
 
 void queue_record(LogLevel level, std::string_view message) {
   const std::lock_guard lock(queue().mutex);
-  if (queue().records.size() < max_queued_records) queue().records.push_back({level, std::string(message)});
+  // Half of it is kept for warnings.
+  const std::size_t room = level >= LogLevel::warning ? max_queued_records : max_queued_records / 2;
+  if (queue().records.size() < room) queue().records.push_back({level, std::string(message)});
   request_drain();
 }
 
-const char* logger_method(LogLevel level) {
-  switch (level) {
-    case LogLevel::debug:
-      return "debug";
-    case LogLevel::info:
-      return "info";
-    case LogLevel::warning:
-      return "warning";
-    case LogLevel::error:
-      break;
-  }
-  return "error";
-}
+/// From `logging.DEBUG` to `logging.ERROR`.
+int python_level(LogLevel level) { return 10 * (static_cast<int>(level) + 1); }
 
 void emit(const Record& record) noexcept {
   try {
     const nb::bytes message(record.message.data(), record.message.size());
-    const nb::object logger = nb::module_::import_("logging").attr("getLogger")("peerlane");
-    logger.attr(logger_method(record.level))(message.attr("decode")("utf-8", "replace"));
+    nb::module_::import_("peerlane._log")
+        .attr("emit")(python_level(record.level), message.attr("decode")("utf-8", "replace"));
   } catch (nb::python_error& error) {
     if (error.matches(PyExc_KeyboardInterrupt)) {
       PyErr_SetInterrupt();  // It was meant for the program, so raise it again there.
@@ -103,9 +94,13 @@ void take_gil_or_sleep(Take take) {
 }  // namespace
 
 void open_queue() {
-  const auto unlock = [] { queue().mutex.unlock(); };
-  pthread_atfork([] { queue().mutex.lock(); }, unlock, unlock);
-  set_log_handler(queue_record);
+  pthread_atfork([] { queue().mutex.lock(); }, [] { queue().mutex.unlock(); },
+                 [] {
+                   queue().records.clear();
+                   queue().mutex.unlock();
+                 });
+  // The logger's own level chooses, and may change at any time.
+  set_log_handler(queue_record, LogLevel::debug);
   set_interrupt_check([] {
     const RegainedGil regained;
     if (PyErr_CheckSignals() != 0) throw nb::python_error();

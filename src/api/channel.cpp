@@ -33,7 +33,9 @@ Channel Peer::channel(const View& memory, const ChannelOptions& options) const {
   if (options.tag < 0 || options.tag > channels::max_tag)
     throw std::invalid_argument(fmt::format("a channel's tag must be from 0 to 2^60, not {}", options.tag));
   check_memory(core, memory);
-  return Channel(detail::ChannelEnd::start(*this, memory.reshape({-1}).view(DType::uint8), options));
+  const auto end = os::make_inert_after_fork<std::shared_ptr<detail::ChannelEnd>>(
+      detail::ChannelEnd::start(*this, memory.reshape({-1}).view(DType::uint8), options));
+  return Channel({end, end->get()});
 }
 
 Channel::Channel(std::shared_ptr<detail::ChannelEnd> end) : end_(std::move(end)) {}
@@ -57,6 +59,7 @@ Channel::~Channel() {
 
 detail::ChannelEnd& Channel::end() const {
   if (!end_) throw std::invalid_argument("this channel has been moved from");
+  end_->check_not_inherited();
   return *end_;
 }
 

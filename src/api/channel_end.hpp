@@ -27,6 +27,8 @@ class ChannelEnd {
 
   void close(TimeLimit timeout) const;
 
+  void check_not_inherited() const { core_->check_not_inherited(); }
+
  private:
   /// What this end holds of the other, until it closes.
   struct Far {

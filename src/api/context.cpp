@@ -26,6 +26,16 @@ void leak(detail::SharedCore core) {
   leaked.cores.push_back(std::move(core));
 }
 
+void close_or_leak(const detail::SharedCore& core) {
+  try {
+    core->close(core->patient_deadline({}));
+  } catch (const std::exception& error) {
+    os::log(LogLevel::warning, "a context was dropped while its memory was in use, so that stays alive: {}",
+            error.what());
+    leak(core);
+  }
+}
+
 }  // namespace
 
 Context::Context(const Options& options) : core_(std::make_shared<detail::Core>(detail::resolve(options))) {}
@@ -41,19 +51,20 @@ Context::~Context() {
   // A forked child has none of the threads that destruction would wait for.
   if (core_->is_inherited()) {
     leak(std::move(core_));
-    return;
-  }
-  try {
-    close();
-  } catch (const std::exception& error) {
-    os::log(LogLevel::warning, "a context was dropped while its memory was in use, so that stays alive: {}",
-            error.what());
-    leak(std::move(core_));
+  } else if (os::is_library_thread()) {
+    os::run_logged(
+        [this] { os::start_thread("peerlane-close", [core = core_] { close_or_leak(core); }).detach(); });
+  } else {
+    close_or_leak(core_);
   }
 }
 
 void Context::close(TimeLimit timeout) {
-  if (core_) core_->close(core_->patient_deadline(timeout));
+  if (!core_) return;
+  if (os::is_library_thread())
+    throw Error(
+        "closing a context waits for peerlane's threads, so a callback on one cannot do it; drop it instead");
+  core_->close(core_->patient_deadline(timeout));
 }
 
 const std::shared_ptr<detail::Core>& Context::core(bool even_if_closed) const {
@@ -67,6 +78,7 @@ const Options& Context::options() const { return core(true)->options; }
 const std::string& Context::address() const { return core()->address; }
 
 Stats Context::stats() const {
+  core(true)->check_not_inherited();
   Stats stats = core(true)->engine.traffic().ledger.stats();
   for (const peers::SharedPeer& peer : core(true)->roster.all()) peer->rails().add_tallies_to(stats.rails);
   return stats;
@@ -127,6 +139,7 @@ const std::string& Peer::id() const { return Access::of(*this).peer->name(); }
 
 bool Peer::connected() const {
   const auto& [core, peer, shortcut] = Access::of(*this);
+  if (core->is_inherited()) return false;
   return !peer->is_lost() || core->roster.find(peer->terms().context) != nullptr;
 }
 

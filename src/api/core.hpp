@@ -51,7 +51,7 @@ struct Core {
   transfer::Server server{identity, roster, shelf, reactor, threads};
   peers::DataSockets sockets{roster, dialler, threads, identity.peer_timeout,
                              std::bind_front(&transfer::Server::adopt, &server)};
-  transfer::Client client{identity, options, roster, sockets, threads};
+  transfer::Client client{identity, options, roster, sockets, reactor, threads};
   transfer::Engine engine{options, watcher, &client};
   transfer::StreamOrder streams{engine, identity.peer_timeout};
   messaging::Inbox inbox{roster};

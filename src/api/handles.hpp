@@ -34,13 +34,16 @@ class TransferHandle {
 
   /// Stands in for the status, where there is none.
   messaging::Slip& slip() { return slip_; }
-  const transfer::SharedStatus& status() const { return status_ ? status_ : receiver_->status_of(slip_); }
+  /// Throws in a forked child.
+  const transfer::SharedStatus& status() const {
+    if (core_) core_->check_not_inherited();
+    return status_ ? status_ : receiver_->status_of(slip_);
+  }
 
   /// Must precede any look at the status, other than waiting for it.
   void attend() const {
     const bool is_receive = receiver_ && (status_ || slip_.state != messaging::Slip::State::blank);
-    if (is_receive && !is_delivered() && !core_->is_inherited() && !status()->is_settled())
-      receiver_->attend();
+    if (is_receive && !is_delivered() && !status()->is_settled()) receiver_->attend();
   }
 
   bool is_done() const;
@@ -48,7 +51,6 @@ class TransferHandle {
   bool collects() const;
   /// False if it is still running at the deadline.
   bool wait(os::Deadline deadline) const;
-  void check_usable() const;
 
  private:
   bool is_delivered() const { return slip_.state == messaging::Slip::State::delivered; }
@@ -87,14 +89,14 @@ struct Access {
 
   template <class Public, class Handle>
   static Public make(Handle handle) {
-    return Public(std::make_shared<Handle>(std::move(handle)));
+    return Public(os::make_inert_after_fork<Handle>(std::move(handle)));
   }
 
   static Transfer make_transfer(std::shared_ptr<TransferHandle> handle) {
     return Transfer(std::move(handle));
   }
   static Transfer make_transfer(SharedCore core, transfer::SharedStatus status) {
-    return make_transfer(std::make_shared<TransferHandle>(std::move(core), std::move(status)));
+    return make_transfer(os::make_inert_after_fork<TransferHandle>(std::move(core), std::move(status)));
   }
 
   static Plan make_plan(PlanHandle handle) { return Plan(std::make_unique<PlanHandle>(std::move(handle))); }

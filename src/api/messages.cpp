@@ -75,7 +75,7 @@ std::optional<Transfer> post_slip(const Peer& peer, SharedView& view, const Mess
   if (!buffer || !view->writable()) return std::nullopt;
   const auto* receiver = core->post_office.receiver_of_slips(*shortcut, connection, options.tag);
   if (receiver == nullptr) return std::nullopt;
-  auto handle = std::make_shared<detail::TransferHandle>(core, nullptr, *receiver);
+  auto handle = os::make_inert_after_fork<detail::TransferHandle>(core, nullptr, *receiver);
   if (!(*receiver)->post(handle->slip(), view, *buffer, options.tag)) return std::nullopt;
   return Access::make_transfer(std::move(handle));
 }
@@ -97,7 +97,7 @@ Transfer receive_view(const Peer& peer, SharedView buffer, const MessageOptions&
   auto [status, receiver] =
       core->post_office.receive(std::move(posting), std::move(order.after), order.stream);
   return Access::make_transfer(
-      std::make_shared<detail::TransferHandle>(core, std::move(status), std::move(receiver)));
+      os::make_inert_after_fork<detail::TransferHandle>(core, std::move(status), std::move(receiver)));
 }
 
 }  // namespace

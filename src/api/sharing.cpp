@@ -63,6 +63,7 @@ std::string Bundle::share(const ShareOptions& options) const {
 }
 
 Opened detail::open(const SharedCore& core, std::string_view token, os::Deadline deadline) {
+  const os::TraceRange traced("open");
   const wire::Ticket ticket = wire::parse_token(token);
   const peers::SharedPeer peer = core->dialler.connect(ticket, core->identity.lanes, deadline);
   return to_opened(core, core->opener.open(peer, ticket, deadline));
@@ -76,6 +77,7 @@ Opened Peer::open(std::string_view name, TimeLimit timeout) const {
   const auto& [core, peer, shortcut] = Access::of(*this);
   const os::Deadline deadline = os::deadline_after(timeout);
   core->check_open();
+  const os::TraceRange traced("open");
   if (wire::looks_like_ticket(name))
     throw std::invalid_argument("this is a token, not a name; pass it to the context's open()");
   // This handle may be of a connection that came by token, beside one that came by address.
@@ -88,6 +90,7 @@ Opened Peer::open(std::string_view name, TimeLimit timeout) const {
 
 bool Context::revoke(std::string_view token_or_name, TimeLimit timeout) {
   const os::Deadline deadline = core()->patient_deadline(timeout);
+  const os::TraceRange traced("revoke");
   if (!wire::looks_like_ticket(token_or_name))
     return core_->shelf.revoke_named(std::string(token_or_name), deadline);
   const wire::Ticket ticket = wire::parse_token(token_or_name);

@@ -11,6 +11,7 @@ using detail::Access;
 
 const detail::SignalHandle& owned(const Signal& signal, std::string_view doing) {
   const detail::SignalHandle& handle = Access::of(signal);
+  handle.core->check_not_inherited();
   if (!handle.near)
     throw std::invalid_argument(fmt::format("only a signal's owner can {} it; peers post", doing));
   return handle;
@@ -21,6 +22,7 @@ void hold_until(detail::Core& core, const std::shared_ptr<sync::Signal>& signal,
   const transfer::SharedRun run =
       core.engine.admit(transfer::Prepared::without_bytes(), {.status = status, .counts = false});
   run->begin();
+  status->note_wait({transfer::Awaited::Kind::signal, value});
   status->on_stop([weak = std::weak_ptr(signal)] {
     if (const auto alive = weak.lock()) alive->sweep();
   });

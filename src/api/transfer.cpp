@@ -12,6 +12,8 @@ bool detail::TransferHandle::look_for_letter(int looks) const {
 
 bool detail::TransferHandle::is_done() const {
   if (look_for_letter(1)) return true;
+  // It touches nothing of this process, and asking for its result raises.
+  if (core_ && core_->is_inherited()) return true;
   if (slip_.state == messaging::Slip::State::posted) return false;
   attend();
   return status()->is_settled();
@@ -29,23 +31,18 @@ bool detail::TransferHandle::wait(os::Deadline deadline) const {
   return core_->engine.wait(awaited, deadline);
 }
 
-void detail::TransferHandle::check_usable() const {
-  if (status_ ? !status_->is_settled() : !is_delivered()) core_->check_not_inherited();
-}
-
 void Transfer::wait(TimeLimit timeout) const {
   const detail::TransferHandle& handle = Access::of(*this);
   const os::Deadline deadline = os::deadline_after(timeout);
   if (handle.collects()) return;
-  handle.check_usable();
   if (captured() && !done()) {
     if (const std::exception_ptr failure = error()) std::rethrow_exception(failure);
     throw Unsupported(
         "this transfer is in a CUDA graph; synchronise the graph's stream, and then look at its error");
   }
   if (!handle.wait(deadline)) {
-    throw Timeout(
-        "the transfer is still running, or waiting for earlier work or its peer; wait again, or cancel it");
+    throw Timeout(fmt::format("the transfer is still waiting for {}; wait again, or cancel it",
+                              handle.status()->describe_wait()));
   }
   transfer::Status& status = *handle.status();
   if (!status.failure()) return;
@@ -81,7 +78,6 @@ void Transfer::on_done(std::function<void()> then) const {
 bool Transfer::cancel(TimeLimit timeout) const {
   const detail::TransferHandle& handle = Access::of(*this);
   const os::Deadline deadline = os::deadline_after(timeout);
-  handle.check_usable();
   const transfer::SharedStatus& status = handle.status();
   if (!done()) status->stop({os::Failure::Kind::cancelled, "the transfer was cancelled"});
   if (captured() && !done())
@@ -100,8 +96,16 @@ std::uint64_t Transfer::nbytes() const { return Access::of(*this).status()->summ
 
 Plan::Plan(std::unique_ptr<detail::PlanHandle> handle) : handle_(std::move(handle)) {}
 Plan::Plan(Plan&&) noexcept = default;
-Plan& Plan::operator=(Plan&&) noexcept = default;
-Plan::~Plan() = default;
+
+Plan& Plan::operator=(Plan&& other) noexcept {
+  Plan replaced(std::move(other));
+  handle_.swap(replaced.handle_);
+  return *this;
+}
+
+Plan::~Plan() {
+  if (handle_ && handle_->core->is_inherited()) std::ignore = handle_.release();
+}
 
 Transfer Plan::start(const CopyOptions& options) const {
   const auto& [core, prepared] = Access::of(*this);

@@ -4,9 +4,9 @@
 #include <fmt/core.h>
 
 #include "cuda/gpu.hpp"
-#include "memory/descriptor_room.hpp"
 #include "memory/gpu_block.hpp"
 #include "memory/weak_table.hpp"
+#include "os/descriptors.hpp"
 #include "os/process.hpp"
 #include "peerlane/error.hpp"
 
@@ -75,7 +75,7 @@ bool means_wrong_handle_type(cuda::Result result) {
 
 ChunkHandle export_anew(const Chunk& chunk) {
   const Retained retained(chunk.sampled_at);
-  const bool has_room = has_descriptor_room();
+  const bool has_room = os::has_descriptor_room();
   int fd = -1;
   const cuda::Result by_descriptor =
       has_room ? retained.export_to(&fd, handle_type::descriptor) : cuda::success;

@@ -46,4 +46,8 @@ struct ChunkHandle {
 /// memory was not made for export, and `Error` if something else is in the way.
 ChunkHandle export_chunk(const Chunk& chunk);
 
+/// Ends a sentence about whoever cannot spare a descriptor for each chunk.
+constexpr std::string_view lacks_descriptors =
+    "has too few descriptors left for the chunks of a cuMem range; raise its hard limit (`ulimit -Hn`)";
+
 }  // namespace peerlane::memory

@@ -27,10 +27,13 @@ class Inbox {
 
  private:
   void push(Item item);
+  Item pop();
 
   mutable std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<Item> items_;
+  std::int64_t cost_ = 0;
+  bool has_overflowed_ = false;
   os::Fd flag_;  ///< Gone once closed.
 };
 

@@ -1,4 +1,5 @@
 #include "messaging/message.hpp"
+#include <fmt/core.h>
 
 namespace peerlane::messaging {
 
@@ -67,7 +68,12 @@ Message::~Message() {
     const transfer::Status::Summary summary = status_->summary();
     traffic_.ledger.record(*posting_.peer, summary.lane, summary.bytes, status_->has_failed());
   }
+  trace_.reset();
   traffic_.finish(*status_);
+}
+
+void Message::trace_as(std::string_view verb) {
+  if (os::is_traced()) trace_.emplace(fmt::format("{} {} B, tag {}", verb, posting_.bytes(), posting_.tag));
 }
 
 std::optional<os::Failure> Message::cause_to_stop() const {

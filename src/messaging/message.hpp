@@ -1,5 +1,6 @@
 #pragma once
 
+#include "os/trace.hpp"
 #include "shares/opener.hpp"
 #include "shares/shelf.hpp"
 #include "transfer/stream_order.hpp"
@@ -70,6 +71,13 @@ class Message {
   const transfer::SharedStatus& status() const { return status_; }
 
   void fail(const os::Failure& failure) { traffic_.fail(*status_, failure); }
+  void note_wait(transfer::Awaited::Kind kind) const {
+    status_->note_wait({kind, static_cast<std::uint64_t>(posting_.tag), posting_.peer});
+  }
+
+  /// Shows it to a profiler, until it is done.
+  void trace_as(std::string_view verb);
+
   std::optional<os::Failure> cause_to_stop() const;
   /// True if it has failed, or was asked to stop and so fails now.
   bool fail_if_stopped();
@@ -91,6 +99,7 @@ class Message {
   Posting posting_;
   sync::Turnstile::Pass use_;
   transfer::SharedStatus status_;
+  std::optional<os::TraceRange> trace_;
 };
 
 }  // namespace peerlane::messaging

@@ -112,6 +112,8 @@ void pack(const Services& services, const std::shared_ptr<Sender>& sender, const
           sync::Prerequisites after, const cuda::CallerStream* stream,
           const std::optional<Outbox::Slot>& slot) {
   send->status()->describe(letter_summary(*sender->peer(), send->posting().bytes()));
+  send->trace_as("send");
+  send->note_wait(transfer::Awaited::Kind::credit);
   sender->enlist(send);
   try {
     if (!send->status()->has_failed()) Packer(services, sender, send, std::move(after), stream).pack(slot);

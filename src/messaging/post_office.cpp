@@ -100,6 +100,7 @@ PostOffice::Receipt PostOffice::receive(Posting posting, sync::Prerequisites aft
                                                                     sync::Prerequisites awaited) {
     status->describe(letter_summary(*asked.peer, 0));
     auto receive = std::make_shared<Receive>(std::move(asked), status, services_.engine.traffic());
+    receive->trace_as("recv");
     await_order(receive, std::move(awaited));
     receive->is_ready = receive->is_ready && !has_stream;
     return receive;

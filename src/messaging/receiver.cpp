@@ -10,6 +10,10 @@ namespace {
 
 using Kind = wire::Envelope::Kind;
 
+/// Well beyond the window, which a sender passes by one envelope for each receive that is cancelled while it
+/// stalls.
+constexpr std::int64_t max_unreceived_cost = 128 * wire::Envelope::window;
+
 EnvelopeView view_of(const wire::Envelope& envelope) {
   return {envelope.serial, envelope.tag, envelope.kind, envelope.body};
 }
@@ -108,6 +112,7 @@ void Receiver::post(SharedReceive receive) {
   if (inbound_.is_stalled) inbound_.peer->send(wire::Wanted{posting.tag});
   if (!receive->is_ready || posting.bytes() > wire::Envelope::max_body_bytes || !in_place(*posting.view))
     is_attentive_ = true;
+  receive->note_wait(transfer::Awaited::Kind::message);
   posted_.emplace(posting.tag, std::move(receive));
 }
 
@@ -211,6 +216,7 @@ void Receiver::on(const peers::SharedPeer& from, const wire::Withdrawn& withdraw
       const Arrival& arrival = entry->second;
       if (arrival.envelope.serial != withdrawn.serial || arrival.from.lock() != from) continue;
       repay(arrival.envelope.body.size());
+      unreceived_cost_ -= wire::Envelope::cost(arrival.envelope.body.size());
       unreceived_.erase(entry);
       return from->send(wire::Taken{withdrawn.serial, letter_lane(*from), cancelled});
     }
@@ -253,10 +259,16 @@ void Receiver::arrive(const EnvelopeView& envelope, Turn& turn) {
   const os::OrderedByPeer after_its_send{};
   ++inbound_.next_serial;
   std::optional<SharedReceive> receive = take_first(posted_, envelope.tag);
-  if (!receive) return void(unreceived_.emplace(envelope.tag, keep(envelope)));
+  if (!receive) return hold_unreceived(envelope);
   note_match(**receive, envelope);
   copy_in_place(**receive, envelope) ? turn.drop(std::move(*receive))
                                      : turn.deliver(std::move(*receive), keep(envelope));
+}
+
+void Receiver::hold_unreceived(const EnvelopeView& envelope) {
+  if (unreceived_cost_ > max_unreceived_cost) throw Error("it sent far more messages than it had credit for");
+  unreceived_cost_ += wire::Envelope::cost(envelope.body.size());
+  unreceived_.emplace(envelope.tag, keep(envelope));
 }
 
 Arrival Receiver::keep(const EnvelopeView& envelope) const {
@@ -267,6 +279,7 @@ Arrival Receiver::keep(const EnvelopeView& envelope) const {
 
 std::optional<Arrival> Receiver::take_unreceived(Receive& receive) {
   std::optional<Arrival> arrival = take_first(unreceived_, receive.posting().tag);
+  if (arrival) unreceived_cost_ -= wire::Envelope::cost(arrival->envelope.body.size());
   if (arrival && inbound_.peer && arrival->from.lock() == inbound_.peer)
     note_match(receive, view_of(arrival->envelope));
   return arrival;

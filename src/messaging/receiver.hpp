@@ -68,6 +68,7 @@ class Receiver : public std::enable_shared_from_this<Receiver> {
   void hear(const peers::SharedPeer& from);
   void drain_ring(Turn& turn);
   void arrive(const EnvelopeView& envelope, Turn& turn);
+  void hold_unreceived(const EnvelopeView& envelope);
   Arrival keep(const EnvelopeView& envelope) const;
   std::optional<Arrival> take_unreceived(Receive& receive);
   void note_match(const Receive& receive, const EnvelopeView& envelope);
@@ -83,6 +84,7 @@ class Receiver : public std::enable_shared_from_this<Receiver> {
   Slip* slip_ = nullptr;
   std::multimap<std::int64_t, SharedReceive> posted_;
   std::multimap<std::int64_t, Arrival> unreceived_;
+  std::int64_t unreceived_cost_ = 0;
   std::atomic<int> pollers_ = 0;
   /// Some posted receive must not be left until it is asked about.
   std::atomic<bool> is_attentive_ = false;

@@ -12,6 +12,8 @@ using Kind = wire::Envelope::Kind;
 
 namespace {
 
+constexpr std::size_t max_wanted_tags = 1 << 20;
+
 void describe_fetched(Send& send, Lane lane) {
   send.status()->describe(
       {nullptr, send.posting().bytes(), lane, "fetched by the receiver, whose transfer has the route"});
@@ -140,6 +142,7 @@ Sender::Ended Sender::on(const wire::Wanted& wanted) {
   Ended ended;
   const std::lock_guard lock(mutex_);
   if (is_stalled_) ++wanted_[wanted.tag];
+  if (wanted_.size() > max_wanted_tags) throw Error("it awaits more tags than it can have receives for");
   pump(wanted.tag, ended);
   return ended;
 }
@@ -201,6 +204,7 @@ void Sender::pump(std::int64_t tag, Ended& ended) {
     send->place.reset();
     if (contents->kind == Kind::parcel) {
       send->serial = serial_;
+      send->note_wait(transfer::Awaited::Kind::receive);
       awaited_.emplace(serial_, std::move(send));
     } else {
       ended.push_back(std::move(send));

@@ -72,6 +72,7 @@ void Receiver::promote_slip() {
   auto receive = std::make_shared<Receive>(
       std::move(slip.passes), Posting{inbound_.peer, std::move(slip.view), slip.tag}, slip.status, traffic_);
   receive->is_ready = true;
+  receive->note_wait(transfer::Awaited::Kind::message);
   sweep_on_stop(*slip.status);
   posted_.emplace(slip.tag, std::move(receive));
   slip.state = State::promoted;

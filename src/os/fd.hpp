@@ -7,21 +7,25 @@
 #include <utility>
 
 #include "os/failure.hpp"
+#include "os/fork.hpp"
 
 namespace peerlane::os {
 
-/// Owns a file descriptor.
+/// Owns a file descriptor. A forked child finds it closed.
 class Fd {
  public:
   Fd() = default;
-  explicit Fd(int number) : number_(number) {}
-  Fd(Fd&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
+  explicit Fd(int number) : number_(number) {
+    if (number_ >= 0) note_owned(number_);
+  }
+  Fd(Fd&& other) noexcept : number_(std::exchange(other.number_, -1)), fork_depth_(other.fork_depth_) {}
   Fd& operator=(Fd&& other) noexcept {
     std::swap(number_, other.number_);
+    std::swap(fork_depth_, other.fork_depth_);
     return *this;
   }
   ~Fd() {
-    if (number_ >= 0) ::close(number_);
+    if (number_ >= 0 && fork_depth_ == fork_depth()) close_owned(number_);
   }
 
   /// Takes the result of a system call, and throws if that failed.
@@ -35,6 +39,7 @@ class Fd {
 
  private:
   int number_ = -1;
+  unsigned fork_depth_ = fork_depth();
 };
 
 using SharedFd = std::shared_ptr<const Fd>;

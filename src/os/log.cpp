@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <mutex>
 
+#include <optional>
 #include "os/process.hpp"
 
 namespace peerlane {
@@ -14,7 +15,6 @@ namespace {
 
 struct Log {
   std::mutex mutex;
-  LogHandler handler;
   spdlog::logger standard_error{"peerlane", std::make_shared<spdlog::sinks::stderr_sink_st>()};
 
   Log() { standard_error.set_level(spdlog::level::trace); }
@@ -24,32 +24,46 @@ spdlog::level::level_enum to_spdlog(LogLevel level) {
   return static_cast<spdlog::level::level_enum>(spdlog::level::debug + static_cast<int>(level));
 }
 
-spdlog::level::level_enum lowest_level() {
+std::optional<spdlog::level::level_enum> level_in_environment() {
   const char* name = std::getenv("PEERLANE_LOG");
-  if (name == nullptr) return spdlog::level::warn;
+  if (name == nullptr || *name == '\0') return std::nullopt;
+  std::string text(name);
+  std::ranges::transform(text, text.begin(), [](unsigned char c) { return std::tolower(c); });
   // spdlog reads a name that it does not know as "off", and a typing mistake must not silence warnings.
-  const auto level = spdlog::level::from_str(name);
-  return level == spdlog::level::off && std::string_view(name) != "off" ? spdlog::level::warn : level;
+  const auto level = spdlog::level::from_str(text);
+  return level == spdlog::level::off && text != "off" ? spdlog::level::warn : level;
 }
+
+/// Unlike the lock that guards it, a forked child keeps it.
+LogHandler& installed_handler() {
+  static auto* const handler = new LogHandler;
+  return *handler;
+}
+
+std::atomic<LogLevel> handler_level = LogLevel::warning;
 
 }  // namespace
 
-void set_log_handler(LogHandler handler) {
-  auto& log = os::per_process<Log>();
-  const std::lock_guard lock(log.mutex);
-  log.handler.swap(handler);
+void set_log_handler(LogHandler handler, LogLevel lowest) {
+  const std::lock_guard lock(os::per_process<Log>().mutex);
+  handler_level = handler ? lowest : LogLevel::warning;
+  installed_handler().swap(handler);
 }
 
 bool os::logs(LogLevel level) {
-  static const auto lowest = lowest_level();
-  return to_spdlog(level) >= lowest;
+  static const auto chosen = level_in_environment();
+  return to_spdlog(level) >= chosen.value_or(to_spdlog(handler_level));
 }
 
 void os::write_log(LogLevel level, std::string_view message) {
+  // So that nothing which is quoted can act on a terminal.
+  std::string line(message);
+  std::ranges::replace_if(
+      line, [](unsigned char c) { return (c < ' ' && c != '\n') || c == '\x7f'; }, '?');
   auto& log = per_process<Log>();
   const std::lock_guard lock(log.mutex);
-  if (log.handler) return log.handler(level, message);
-  log.standard_error.log(to_spdlog(level), spdlog::string_view_t(message.data(), message.size()));
+  if (installed_handler()) return installed_handler()(level, line);
+  log.standard_error.log(to_spdlog(level), spdlog::string_view_t(line));
 }
 
 std::string os::printable(std::string_view text) {

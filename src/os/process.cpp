@@ -1,7 +1,6 @@
 #include "os/process.hpp"
 
 #include <poll.h>
-#include <pthread.h>
 #include <sched.h>
 #include <sys/syscall.h>
 
@@ -39,12 +38,6 @@ int usable_cores() {
   cpu_set_t allowed;
   if (::sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
   return static_cast<int>(std::thread::hardware_concurrency());
-}
-
-unsigned fork_depth() {
-  static unsigned depth = 0;
-  [[maybe_unused]] static const int registered = ::pthread_atfork(nullptr, nullptr, [] { ++depth; });
-  return depth;
 }
 
 }  // namespace peerlane::os

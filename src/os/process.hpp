@@ -35,9 +35,6 @@ const std::uint64_t& address_space();
 /// The cores that this process may use.
 int usable_cores();
 
-/// How many forks lie between the first use of peerlane and this process.
-unsigned fork_depth();
-
 /// The process's one `T`. It is never destroyed, so threads may use it during exit, and a forked child,
 /// which inherits locks but no threads, gets a new one.
 template <class T>

@@ -63,6 +63,8 @@ SharedMemory::SharedMemory(const SharedFd& fd, std::size_t size) : size_(whole_p
     throw Error("the peer's shared memory is not sealed at its stated size");
   }
   map(*fd);
+  // Or a forked child would keep the memory of a peer that has long gone.
+  ::madvise(data_, size_, MADV_DONTFORK);
 }
 
 SharedMemory::~SharedMemory() { ::munmap(data_, size_); }

@@ -36,6 +36,7 @@ struct alignas(cmsghdr) Ancillary {
 };
 
 Fd new_socket(int family) {
+  const NoFork no_fork;
   return Fd::checked(::socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "creating a socket");
 }
 
@@ -193,6 +194,7 @@ Duration round_trip_time(const Fd& socket) {
 }
 
 Fd accept_from(const Fd& listener) {
+  const NoFork no_fork;
   const int socket = ::accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC);
   if (socket < 0 && (errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM)) {
     throw_errno("accepting a connection");
@@ -228,7 +230,9 @@ std::size_t send_some(const Fd& socket, std::span<const iovec> buffers, const Fd
 std::size_t receive_some(const Fd& socket, std::span<const iovec> buffers, SharedFd* attached) {
   msghdr message = message_of(buffers);
   Ancillary ancillary;
+  std::optional<NoFork> no_fork;
   if (attached != nullptr) {
+    no_fork.emplace();
     message.msg_control = ancillary.bytes.data();
     message.msg_controllen = ancillary.bytes.size();
   }

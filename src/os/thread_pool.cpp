@@ -7,11 +7,14 @@
 
 #include "os/failure.hpp"
 #include "os/log.hpp"
+#include "peerlane/error.hpp"
 
 namespace peerlane::os {
 namespace {
 
 constexpr std::chrono::seconds idle_thread_life{20};
+
+thread_local bool is_ours = false;
 
 /// A new thread inherits the signal mask, so setting it beforehand leaves no gap.
 class SignalsBlocked {
@@ -34,11 +37,20 @@ class SignalsBlocked {
 
 std::thread start_thread(const char* name, Task body) {
   const SignalsBlocked blocked;
-  return std::thread([name, body = std::move(body)] {
-    ::pthread_setname_np(::pthread_self(), name);
-    run_logged(body);
-  });
+  try {
+    return std::thread([name, body = std::move(body)] {
+      is_ours = true;
+      ::pthread_setname_np(::pthread_self(), name);
+      run_logged(body);
+    });
+  } catch (const std::system_error& error) {
+    throw Error(
+        fmt::format("starting a thread failed: {} (raise `ulimit -u`, or the container's limit on PIDs)",
+                    error.code().message()));
+  }
 }
+
+bool is_library_thread() { return is_ours; }
 
 void run_logged(const Task& task) {
   try {
@@ -94,8 +106,13 @@ void ThreadPool::submit(Task task) {
   {
     const std::lock_guard lock(state->mutex);
     if (std::ssize(state->tasks) >= state->threads - state->busy && state->threads < state->max_threads) {
-      start_thread(state->name, [state] { state->work(); }).detach();
-      ++state->threads;
+      try {
+        start_thread(state->name, [state] { state->work(); }).detach();
+        ++state->threads;
+      } catch (const Error&) {
+        // Tasks of a pool without a bound may wait for each other, so each needs its own.
+        if (state->threads == 0 || state->max_threads == unbounded) throw;
+      }
     }
     state->tasks.push_back(std::move(task));
   }

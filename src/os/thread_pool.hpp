@@ -14,6 +14,9 @@ using Task = std::function<void()>;
 /// Starts a named thread that receives no signals, since those belong to the application.
 std::thread start_thread(const char* name, Task body);
 
+/// Whether `start_thread` started this one.
+bool is_library_thread();
+
 /// Runs `task`, and logs what it throws.
 void run_logged(const Task& task);
 

@@ -96,8 +96,9 @@ struct Tls::Callbacks {
 
 void Tls::Free::operator()(ssl_st* session) const { SSL_free(session); }
 
-Tls::Tls(const Fd& socket, const Key& key, Role role)
-    : socket_(socket), key_(key), session_(checked(SSL_new(Callbacks::settings()))) {
+Tls::Tls(const Fd& socket, const Key& key, Role role) : socket_(socket), key_(key) {
+  const NoFork no_fork;
+  session_.reset(checked(SSL_new(Callbacks::settings())));
   SSL* ssl = session_.get();
   SSL_set_app_data(ssl, this);
   SSL_set0_rbio(ssl, checked(BIO_new_socket(socket.get(), BIO_NOCLOSE)));
@@ -114,6 +115,7 @@ Tls::~Tls() { OPENSSL_cleanse(key_.data(), key_.size()); }
 bool Tls::shake_hands() {
   const std::lock_guard lock(mutex_);
   ERR_clear_error();
+  const NoFork no_fork;
   const int result = SSL_do_handshake(session_.get());
   if (result != 1) note_failure(result);
   if (result == 1 && SSL_session_reused(session_.get()) != 1) broken_ = "TLS failed: the key was not used";

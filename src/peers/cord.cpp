@@ -11,13 +11,20 @@ constexpr std::uint64_t rounds_until_cut = 4;
 /// After so much, a sender is told what it need not keep without waiting for the next round.
 constexpr std::size_t reported_every = 256 << 10;
 
+/// What may wait for a peer that does not read, or does not say that it has.
+constexpr std::size_t max_backlog_bytes = 1 << 30;
+
+std::size_t cost_of(const std::string& frame) { return frame.size() + 128; }
+
 }  // namespace
 
-void Cord::send(std::string frame, os::SharedFd attached) {
+bool Cord::send(std::string frame, os::SharedFd attached) {
   const std::lock_guard lock(mutex_);
-  if (strands_.empty()) return;
-  if (may_resume_) kept_.push_back(frame);
+  if (strands_.empty()) return true;
+  if (std::max(kept_bytes_, strands_.front()->outbox_bytes_) > max_backlog_bytes) return false;
+  if (may_resume_) kept_bytes_ += cost_of(kept_.emplace_back(frame));
   queue(*strands_.front(), {std::move(frame), std::move(attached)});
+  return true;
 }
 
 bool Cord::is_flushed() const {
@@ -136,10 +143,14 @@ void Cord::note_heard(Strand& strand) {
 
 void Cord::forget_up_to(std::uint64_t received) {
   const std::lock_guard lock(mutex_);
-  for (; first_kept_ < received && !kept_.empty(); ++first_kept_) kept_.pop_front();
+  for (; first_kept_ < received && !kept_.empty(); ++first_kept_) {
+    kept_bytes_ -= cost_of(kept_.front());
+    kept_.pop_front();
+  }
 }
 
 void Cord::queue(Strand& strand, Strand::Outgoing outgoing) {
+  strand.outbox_bytes_ += cost_of(outgoing.bytes);
   strand.outbox_.push_back(std::move(outgoing));
   if (!strand.awaiting_room_) write(strand);
 }
@@ -154,11 +165,14 @@ void Cord::write(Strand& strand) {
           strand.stream_->send_some({&rest, 1}, next.sent == 0 ? next.attached.get() : nullptr);
       if (count == 0) break;
       next.sent += count;
-      if (next.sent == next.bytes.size()) outbox.pop_front();
+      if (next.sent < next.bytes.size()) continue;
+      strand.outbox_bytes_ -= cost_of(next.bytes);
+      outbox.pop_front();
     }
   } catch (const PeerLost&) {
     // The reading side finds it broken, once it has read what the peer sent before it went.
     outbox.clear();
+    strand.outbox_bytes_ = 0;
     strand.stream_->shut();
   }
   if (strand.awaiting_room_ == outbox.empty()) {

@@ -39,6 +39,7 @@ class Strand {
   Lane lane_;
   Rail* rail_;
   std::deque<Outgoing> outbox_;
+  std::size_t outbox_bytes_ = 0;
   bool awaiting_room_ = false;
 
   // The control thread's alone.
@@ -55,10 +56,11 @@ class Cord {
 
   // Any thread may call these.
 
-  /// Never blocks.
-  void send(std::string frame, os::SharedFd attached);
+  /// Never blocks. False if too much waits already.
+  bool send(std::string frame, os::SharedFd attached);
   bool is_flushed() const;
   bool runs_on_rdma() const { return runs_on_rdma_; }
+  os::Deadline last_heard() const { return last_heard_; }
   /// Breaks every strand, which wakes the control thread.
   void shut();
 
@@ -75,7 +77,6 @@ class Cord {
 
   /// Sends a round of heartbeats, and gives up the strands and rails that have fallen behind the others.
   void beat(Rails& rails);
-  os::Deadline last_heard() const { return last_heard_; }
 
   std::size_t count(Lane lane) const;
   std::size_t count(const Rail& rail) const;
@@ -94,11 +95,13 @@ class Cord {
   os::Reactor& reactor_;
   const bool may_resume_;
   std::atomic<bool> runs_on_rdma_ = false;
+  std::atomic<os::Deadline> last_heard_ = os::Clock::now();
 
   mutable std::mutex mutex_;
   /// Frames go on the first.
   std::vector<SharedStrand> strands_;
   std::deque<std::string> kept_;
+  std::size_t kept_bytes_ = 0;
   std::uint64_t first_kept_ = 0;
 
   // The control thread's alone.
@@ -106,7 +109,6 @@ class Cord {
   std::size_t unreported_bytes_ = 0;
   std::uint64_t own_round_ = 0;
   std::uint64_t peer_round_ = 0;
-  os::Deadline last_heard_ = os::Clock::now();
 };
 
 }  // namespace peerlane::peers

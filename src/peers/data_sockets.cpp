@@ -7,6 +7,9 @@ namespace {
 
 constexpr std::chrono::milliseconds redial_pause{200};
 
+/// Each takes a thread.
+constexpr int max_dials_for_a_peer = 256;
+
 /// Null where a link of that lane has a Unix socket.
 Rail* tcp_rail_of(Peer& peer, Lane lane, std::uint16_t interface) {
   if (lane != Lane::tcp && peer.terms().distance != route::Distance::network) return nullptr;
@@ -30,7 +33,14 @@ DataSockets::DataSockets(Roster& roster, Dialler& dialler, os::ThreadPool& threa
                          Serve serve)
     : dialler_(dialler), patience_(patience), serve_(std::move(serve)) {
   roster.on<wire::WantSocket>([this, &threads](const SharedPeer& peer, const wire::WantSocket& wish) {
-    threads.submit([this, peer, wish] { dial_for(peer, wish); });
+    try {
+      if (peer->dials_for_it >= max_dials_for_a_peer)
+        throw Unsupported("one peer asks for too many data connections at once");
+      threads.submit([this, peer, wish] { dial_for(peer, wish); });
+      ++peer->dials_for_it;
+    } catch (const Error&) {
+      peer->send(wire::SocketAnswer{wish.link, os::Failure::current()});
+    }
   });
   roster.on<wire::SocketAnswer>([this](const SharedPeer& peer, const wire::SocketAnswer& said) {
     answer({peer.get(), said.link},
@@ -113,6 +123,7 @@ void DataSockets::dial_for(const SharedPeer& peer, const wire::WantSocket& wish)
   } catch (const Error&) {
     said.failure = os::Failure::current();
   }
+  --peer->dials_for_it;
   peer->send(said);
 }
 

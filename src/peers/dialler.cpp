@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "os/trace.hpp"
 #include "peerlane/error.hpp"
 #include "peers/addresses.hpp"
 #include "peers/rail_plans.hpp"
@@ -57,19 +58,21 @@ SharedPeer Dialler::dial(const wire::Ticket& ticket, route::LaneSet lanes) {
   if (SharedPeer peer = existing(ticket, lanes)) return peer;
   if (turn->unreachable) turn->unreachable->raise();
 
+  const os::TraceRange traced("connect");
+  roster_.check_room();
   try {
     const std::unique_ptr<Call> call = reach(ticket);
     const bool by_tcp = !call->reached().host.empty();
-    const Meeting meeting{self_, true, lanes, *call->socket(), call->challenge().encrypts};
+    const Meeting meeting{
+        self_, true, lanes, *call->socket(), call->transcript(), call->challenge().encrypts};
     wire::Proof proof;
     proof.introduction = meeting.introduce(call->challenge().lanes);
     proof.attached = meeting.pidfd();
     if (by_tcp) proof.interface = own_interface(call->socket()->fd());
     const wire::Welcome welcome = call->prove(proof);
-    if (welcome.introduction.context != ticket.context) wire::throw_malformed();
-
-    Terms terms =
-        meeting.agree(call->transcript(), proof.introduction, welcome.introduction, welcome.attached);
+    Terms terms = meeting.agree(proof.introduction, welcome.introduction, welcome.attached);
+    if (terms.context != ticket.context)
+      throw AccessDenied("the context that answered is not the one that this token or address names");
     terms.by_address = ticket.share == wire::Ticket::address;
 
     const std::vector<RailPlan> tcp_rails = by_tcp ? plan_rails(welcome, call->reached(), proof.interface)

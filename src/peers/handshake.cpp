@@ -75,7 +75,11 @@ os::Tls::Key Transcript::tls_key() const {
 wire::Introduction Meeting::introduce(route::LaneSet peer_lanes) const {
   const bool same_machine = os::unix_peer(socket.fd()).has_value();
   const auto patience = std::chrono::duration_cast<std::chrono::microseconds>(self.peer_timeout);
-  wire::Introduction ours{self.id, lanes, static_cast<std::uint64_t>(patience.count()), os::address_space(),
+  wire::Introduction ours{self.key.public_key(),
+                          self.key.sign(transcript.to_be_signed(is_dialler)),
+                          lanes,
+                          static_cast<std::uint64_t>(patience.count()),
+                          os::address_space(),
                           same_machine ? reinterpret_cast<std::uint64_t>(&os::address_space()) : 0};
   const route::LaneSet common = lanes & peer_lanes;
   if (!common.has(Lane::rdma) || (same_machine && common.has(Lane::shm))) {
@@ -95,12 +99,14 @@ os::SharedFd Meeting::pidfd() const {
   return os::unix_peer(socket.fd()) ? os::Process::own_pidfd() : nullptr;
 }
 
-Terms Meeting::agree(const Transcript& transcript, const wire::Introduction& ours,
-                     const wire::Introduction& theirs, os::SharedFd their_pidfd) const {
+Terms Meeting::agree(const wire::Introduction& ours, const wire::Introduction& theirs,
+                     os::SharedFd their_pidfd) const {
   constexpr std::uint64_t an_hour_us = 3'600'000'000;
+  if (!wire::is_signed_by(theirs.key, theirs.signature, transcript.to_be_signed(!is_dialler)))
+    throw AccessDenied(fmt::format("the side that {} goes by an id that is not its own", role(!is_dialler)));
   Terms terms;
-  terms.context = theirs.context;
-  terms.name = wire::name_of(theirs.context);
+  terms.context = wire::fingerprint(theirs.key);
+  terms.name = wire::name_of(terms.context);
   terms.is_dialler = is_dialler;
   terms.session = transcript.session();
   terms.session_key = transcript.session_key();
@@ -112,8 +118,9 @@ Terms Meeting::agree(const Transcript& transcript, const wire::Introduction& our
   // The kernel vouches for the PID, as this process's namespace numbers it.
   if (const std::optional<pid_t> pid = os::unix_peer(socket.fd())) {
     terms.distance = *pid == ::getpid() ? route::Distance::same_process : route::Distance::same_machine;
-    terms.process = {*pid, std::move(their_pidfd)};
-    terms.can_read_process = terms.common_lanes().has(Lane::shm) && can_read(terms.process, theirs);
+    terms.pid = *pid;
+    terms.pidfd = std::move(their_pidfd);
+    terms.can_read_process = terms.common_lanes().has(Lane::shm) && can_read({*pid, terms.pidfd}, theirs);
     for (const Lane lane : {Lane::cuda_ipc, Lane::shm}) terms.rails.push_back({{lane}});
   } else if (terms.is_encrypted) {
     // Its fabric handles would send the bytes over NVLink, in clear.

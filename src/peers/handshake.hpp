@@ -20,6 +20,9 @@ class Transcript {
   wire::Bits128 dialler_proof() const { return wire::sign(secret_, "dialler", text_); }
   wire::Bits128 session_key() const { return wire::sign(secret_, "session key", text_); }
   os::Tls::Key tls_key() const;
+
+  /// What a side signs, to show that its id is its own.
+  std::string to_be_signed(bool by_dialler) const { return wire::encode(by_dialler, text_); }
   std::uint64_t session() const {
     return wire::decode<std::uint64_t>(wire::encode(wire::sign(secret_, "session", text_)));
   }
@@ -36,6 +39,7 @@ struct Meeting {
   /// Those of the context, or fewer.
   route::LaneSet lanes;
   const os::Socket& socket;
+  const Transcript& transcript;
   bool peer_encrypts = false;
 
   /// `peer_lanes` tell whether it is worth looking for RDMA ports.
@@ -45,7 +49,7 @@ struct Meeting {
 
   /// Finds out by trial how near the peer is. Throws `Unsupported` if no lane is common to both and can
   /// reach. The terms have all rails but those of TCP.
-  Terms agree(const Transcript& transcript, const wire::Introduction& ours, const wire::Introduction& theirs,
+  Terms agree(const wire::Introduction& ours, const wire::Introduction& theirs,
               os::SharedFd their_pidfd) const;
 };
 

@@ -4,6 +4,7 @@
 #include "route/lanes.hpp"
 #include "verbs/device.hpp"
 #include "wire/codec.hpp"
+#include "wire/signing_key.hpp"
 #include "wire/ticket.hpp"
 
 namespace peerlane::peers {
@@ -23,7 +24,8 @@ class Identity {
     return wire::sign(master_, "ticket", wire::encode(share));
   }
 
-  const wire::ContextId id = wire::random_bits();
+  const wire::SigningKey key;
+  const wire::ContextId id = wire::fingerprint(key.public_key());
   const route::LaneSet lanes;
   const os::Duration peer_timeout;
   const bool encrypts;

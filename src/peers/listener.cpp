@@ -7,7 +7,14 @@
 namespace peerlane::peers {
 namespace {
 
-constexpr std::size_t max_visitors = 512;
+using namespace std::chrono_literals;
+
+/// Strangers must leave most descriptors to the application and its peers.
+std::size_t room_for_visitors() { return std::clamp<std::size_t>(os::descriptor_limit() / 4, 8, 512); }
+
+/// How long a visitor keeps its place while others wait: to say hello, and then to prove itself.
+constexpr os::Duration time_to_greet = 50ms;
+constexpr os::Duration time_to_prove = 2s;
 
 /// Tells the visitor of the exception being handled, if it still listens.
 void refuse(os::Socket& socket) {
@@ -48,6 +55,7 @@ std::string Listener::ticket_for(std::uint64_t share) const {
 void Listener::close() {
   visitors_.clear();
   unix_ = {};
+  spare_ = {};
   tcp_.sockets.clear();
 }
 
@@ -55,21 +63,42 @@ void Listener::watch(const os::Fd& listener) {
   reactor_.watch(listener.get(), [this, &listener] { accept_from(listener); });
 }
 
+void Listener::pause(const os::Fd& listener) {
+  reactor_.unwatch(listener.get());
+  reactor_.at(os::Clock::now() + time_to_greet, [this, &listener] { watch(listener); });
+}
+
 void Listener::accept_from(const os::Fd& listener) {
-  os::Fd socket;
+  if (visitors_.size() >= room_for_visitors() && !dismiss_slowest()) return pause(listener);
+  if (!spare_) spare_ = os::spare_descriptor();
   try {
-    socket = os::accept_from(listener);
+    receive(os::accept_from(listener));
+    is_short_of_descriptors_ = false;
   } catch (const Error& error) {
-    // The connection stays in the backlog, and would wake this thread without end.
-    os::log(LogLevel::warning, "{}", error.what());
-    reactor_.unwatch(listener.get());
-    reactor_.at(os::Clock::now() + std::chrono::seconds(1), [this, &listener] { watch(listener); });
+    if (dismiss_slowest()) return;
+    if (!visitors_.empty() || !spare_) return pause(listener);
+    if (!std::exchange(is_short_of_descriptors_, true)) os::log(LogLevel::warning, "{}", error.what());
+    // Makes room to tell the visitor so, which would otherwise wait out its timeout.
+    spare_ = {};
+    receive(os::accept_from(listener), fmt::format("at the side that listens, {}", error.what()));
   }
+}
+
+void Listener::receive(os::Fd socket, std::string obstacle) {
   if (!socket) return;
-  if (visitors_.size() == max_visitors) dismiss(visitors_.begin());
-  const Visit visit = visitors_.insert(visitors_.end(), {std::make_shared<os::Socket>(std::move(socket))});
-  visit->patience = reactor_.at(os::Clock::now() + self_.peer_timeout, [this, visit] { dismiss(visit); });
+  const Visit visit = visitors_.insert(
+      visitors_.end(), {std::make_shared<os::Socket>(std::move(socket)), std::move(obstacle)});
+  visit->patience = reactor_.at(visit->since + self_.peer_timeout, [this, visit] { dismiss(visit); });
   reactor_.watch(visit->socket->fd().get(), [this, visit] { read_from(visit); });
+}
+
+bool Listener::dismiss_slowest() {
+  const auto slowest = std::ranges::find_if(visitors_, [now = os::Clock::now()](const Visitor& visitor) {
+    return now - visitor.since >= (visitor.transcript ? time_to_prove : time_to_greet);
+  });
+  if (slowest == visitors_.end()) return false;
+  dismiss(slowest);
+  return true;
 }
 
 void Listener::read_from(Visit visit) {
@@ -109,6 +138,7 @@ void Listener::challenge(Visitor& visitor, const wire::Frame& hello) {
   }
   visitor.hello = wire::from_frame<wire::Hello>(hello);
   if (visitor.hello.target != self_.id) throw PeerLost("another context listens there now");
+  if (!visitor.obstacle.empty()) throw Error(visitor.obstacle);
 
   const bool by_tcp = !os::unix_peer(visitor.socket->fd());
   if (by_tcp && visitor.hello.encrypts != self_.encrypts) refuse_unencrypted(self_.encrypts);
@@ -131,12 +161,13 @@ wire::Bits128 Listener::secret_for(const wire::Hello& hello) const {
 void Listener::admit(const Visitor& visitor, const wire::Proof& proof) {
   const wire::Hello& hello = visitor.hello;
   if (roster_.is_closed()) throw PeerLost("it closed its context");
+  roster_.check_room();
   const bool by_address = hello.credential == wire::Ticket::address;
   if (!by_address) hooks_.check_share(hello.credential);
-  const Meeting meeting{self_, false, self_.lanes, *visitor.socket, hello.encrypts};
+  const Meeting meeting{self_, false, self_.lanes, *visitor.socket, *visitor.transcript, hello.encrypts};
   wire::Welcome welcome{.introduction = meeting.introduce(proof.introduction.lanes),
                         .attached = meeting.pidfd()};
-  Terms terms = meeting.agree(*visitor.transcript, welcome.introduction, proof.introduction, proof.attached);
+  Terms terms = meeting.agree(welcome.introduction, proof.introduction, proof.attached);
   terms.by_address = by_address;
   RailPlan rail = loopback_rail();
   if (terms.distance == route::Distance::network) {

@@ -2,6 +2,7 @@
 
 #include <list>
 
+#include "os/descriptors.hpp"
 #include "os/interfaces.hpp"
 #include "peers/addresses.hpp"
 #include "peers/handshake.hpp"
@@ -34,6 +35,9 @@ class Listener {
  private:
   struct Visitor {
     os::SharedSocket socket;
+    /// Why it will be refused, whatever it says.
+    std::string obstacle;
+    os::Deadline since = os::Clock::now();
     os::Reactor::Timer patience{};
     wire::FrameReader reader{wire::max_handshake_bytes};
     wire::Hello hello{};
@@ -42,7 +46,12 @@ class Listener {
   using Visit = std::list<Visitor>::iterator;
 
   void watch(const os::Fd& listener);
+  /// A connection that stays in the backlog would wake this thread without end.
+  void pause(const os::Fd& listener);
   void accept_from(const os::Fd& listener);
+  void receive(os::Fd socket, std::string obstacle = {});
+  /// False if none has had its time yet.
+  bool dismiss_slowest();
   void read_from(Visit visit);
   void challenge(Visitor& visitor, const wire::Frame& hello);
   wire::Bits128 secret_for(const wire::Hello& hello) const;
@@ -56,6 +65,8 @@ class Listener {
   Hooks hooks_;
   os::Fd unix_;
   TcpListener tcp_;
+  os::Fd spare_ = os::spare_descriptor();
+  bool is_short_of_descriptors_ = false;
   const std::uint32_t network_namespace_ = os::network_namespace_id();
   std::list<Visitor> visitors_;  ///< Oldest first.
 };

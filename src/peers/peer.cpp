@@ -13,6 +13,16 @@ Peer::Peer(Terms terms, os::Reactor& reactor)
       rails_(std::exchange(terms_.rails, {}), terms_.name),
       cord_(reactor, terms_.distance == route::Distance::network) {}
 
+os::Process Peer::process() const {
+  const std::lock_guard lock(mutex_);
+  return process_;
+}
+
+void Peer::forget_process() {
+  const std::lock_guard lock(mutex_);
+  process_ = {};
+}
+
 void Peer::throw_if_lost() const {
   if (is_lost()) loss().raise();
 }
@@ -28,14 +38,26 @@ void Peer::drop(std::string_view cause) {
 }
 
 void Peer::send_frame(const wire::Frame& frame) {
-  // A forked child must not speak on its parent's connection.
-  if (fork_depth_ != os::fork_depth()) return;
   std::string bytes = frame.on_the_wire();
   if (is_lost()) return;
   // Under the lock, so that a `Flush` cannot overtake a frame that its mark counts.
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
   if (wire::is_flushed_for(frame.type)) ++sent_;
-  cord_.send(std::move(bytes), frame.attached);
+  if (cord_.send(std::move(bytes), frame.attached)) return;
+  lock.unlock();
+  drop("it has left more than 1 GiB of control messages unread");
+}
+
+void Peer::check_room_for_notice() const {
+  if (notices_unread_ < wire::Notice::window || is_lost()) return;
+  throw Unsupported(
+      fmt::format("peer {} has left {} MiB of notices unread, which is the limit; it must call next_event()",
+                  name(), wire::Notice::window >> 20));
+}
+
+void Peer::notify(const std::string& data) {
+  notices_unread_ += wire::Notice::cost(data.size());
+  send(wire::Notice{data});
 }
 
 bool Peer::confirm(os::Deadline deadline) {

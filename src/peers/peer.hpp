@@ -33,7 +33,9 @@ struct Terms {
   route::LaneSet peer_lanes;
   os::Duration peer_patience{};
   std::uint64_t address_space = 0;
-  os::Process process;
+  /// 0 unless it is on this machine, and in sight.
+  pid_t pid = 0;
+  os::SharedFd pidfd;
   bool can_read_process = false;
   /// Both sides encrypt.
   bool is_encrypted = false;
@@ -53,6 +55,9 @@ class Peer {
   const Terms& terms() const { return terms_; }
   const std::string& name() const { return terms_.name; }
   Rails& rails() { return rails_; }
+
+  /// Once its loss has been reported, this is no process, so that handles and events keep no descriptor.
+  os::Process process() const;
   /// A link must find that it is broken before either side gives the other up.
   os::Duration shorter_patience(os::Duration own) const { return std::min(own, terms_.peer_patience); }
   /// Whether messages go through a queue pair at present.
@@ -64,6 +69,10 @@ class Peer {
     send_frame(wire::to_frame(message));
   }
 
+  /// Throws `Unsupported` if it has too many unread.
+  void check_room_for_notice() const;
+  void notify(const std::string& data);
+
   /// True if the peer has handled all that was sent before the call. False at the deadline, or once it is
   /// lost.
   bool confirm(os::Deadline deadline);
@@ -71,6 +80,7 @@ class Peer {
   /// It was lost because it closed its context.
   bool said_goodbye() const { return said_goodbye_; }
   bool is_lost() const { return loss_.is_settled(); }
+  os::Duration silence() const { return os::Clock::now() - cord_.last_heard(); }
   /// Only once it is lost.
   const os::Failure& loss() const { return *loss_.failure(); }
   void throw_if_lost() const;
@@ -90,11 +100,22 @@ class Peer {
   /// It has sent messages, which can be received even after it is lost.
   std::atomic<bool> has_written = false;
 
+  /// The data sockets that it has asked for, and that are still being dialled.
+  std::atomic<int> dials_for_it = 0;
+
+  /// The cost of its notices that wait in the inbox, and of those read since it was last told. The inbox
+  /// guards it.
+  struct {
+    std::int64_t waiting = 0;
+    std::int64_t read = 0;
+  } notices;
+
  private:
   friend class Roster;
   friend class StrandKeeper;
 
   void send_frame(const wire::Frame& frame);
+  void forget_process();
 
   Terms terms_;
   Rails rails_;
@@ -106,9 +127,10 @@ class Peer {
   std::atomic<std::uint64_t> asked_ = 0;
   std::atomic<std::uint64_t> confirmed_ = 0;
   std::atomic<std::uint64_t> handled_ = 0;
-  unsigned fork_depth_ = os::fork_depth();
+  std::atomic<std::int64_t> notices_unread_ = 0;
 
-  std::mutex mutex_;
+  mutable std::mutex mutex_;
+  os::Process process_{terms_.pid, std::move(terms_.pidfd)};
   std::optional<os::Failure> noted_failure_;
 };
 

@@ -1,5 +1,6 @@
 #include "peers/roster.hpp"
 
+#include "os/descriptors.hpp"
 #include "os/log.hpp"
 #include "peerlane/error.hpp"
 #include "wire/peer_messages.hpp"
@@ -8,6 +9,14 @@ namespace peerlane::peers {
 
 using namespace std::chrono_literals;
 
+namespace {
+
+constexpr std::size_t max_connections = 1 << 14;
+/// Peers that have come and gone with nobody accepting them, and have left messages.
+constexpr std::ptrdiff_t max_departed = 1024;
+
+}  // namespace
+
 Roster::Roster(const Identity& self, os::Reactor& reactor) : self_(self), reactor_(reactor) {
   on<wire::Goodbye>([](const SharedPeer& peer, wire::Goodbye goodbye) {
     peer->confirmed_ = goodbye.handled;
@@ -15,9 +24,18 @@ Roster::Roster(const Identity& self, os::Reactor& reactor) : self_(self), reacto
     peer->drop("it closed its context");
   });
   on<wire::Flush>([](const SharedPeer& peer, wire::Flush flush) { peer->send(wire::Flushed{flush}); });
+  on<wire::NoticesRead>(
+      [](const SharedPeer& peer, wire::NoticesRead read) { peer->notices_unread_ -= read.cost; });
   on<wire::Flushed>([](const SharedPeer& peer, wire::Flushed flushed) {
     peer->confirmed_ = std::max(peer->confirmed_.load(), flushed.mark);
   });
+}
+
+void Roster::check_room() const {
+  os::has_descriptor_room();
+  const std::lock_guard lock(mutex_);
+  if (by_session_.size() >= max_connections)
+    throw Unsupported(fmt::format("a context has {} connections at most; use several", max_connections));
 }
 
 SharedPeer Roster::add(Terms terms, const os::SharedSocket& socket) {
@@ -34,6 +52,8 @@ SharedPeer Roster::add(Terms terms, const os::SharedSocket& socket) {
   by_context_.emplace(peer->terms().context, peer);
   by_session_.emplace(peer->terms().session, peer);
   if (peer->terms().by_address && !peer->terms().is_dialler) unaccepted_.push_back(peer);
+  os::log(LogLevel::info, "peer {} has connected, with the lanes {}", peer->name(),
+          to_string(peer->terms().common_lanes()));
   changed_.notify_all();
   return peer;
 }
@@ -149,24 +169,34 @@ void Roster::beat(const std::weak_ptr<Peer>& beating) {
     return peer->drop(
         fmt::format("it was silent for {:g} s, the peer_timeout", Seconds(self_.peer_timeout).count()));
   }
-  peer->cord_.beat(peer->rails());
-  beat_handler_(peer);
+
   // Heartbeats also find a rail that is cut, and transfers stand still until then.
   const os::Duration longest = peer->rails().offer_a_choice() ? 500ms : 1s;
   const auto interval = std::clamp<os::Duration>(peer->terms().peer_patience / 8, 5ms, longest);
   reactor_.at(std::min(now + interval, too_silent), [this, beating] { beat(beating); });
+  // Last, so that the next round comes even if they throw.
+  peer->cord_.beat(peer->rails());
+  beat_handler_(peer);
 }
 
 void Roster::remove(const SharedPeer& peer) {
   os::log(LogLevel::info, "{}", peer->loss().message);
   peer->cord_.close();
   for (const PeerHandler& handler : loss_handlers_) os::run_logged([&] { handler(peer); });
+  peer->forget_process();
   const std::lock_guard lock(mutex_);
   auto listed = by_context_.lower_bound(peer->terms().context);
   while (listed->second != peer) ++listed;
   by_context_.erase(listed);
   by_session_.erase(peer->terms().session);
   if (!peer->has_written) std::erase(unaccepted_, peer);
+  if (std::ranges::count_if(unaccepted_, &Peer::is_lost) > max_departed) {
+    const auto oldest = std::ranges::find_if(unaccepted_, &Peer::is_lost);
+    os::log(LogLevel::warning,
+            "the messages of peer {} are dropped: it has gone, and {} later ones await accept() too",
+            (*oldest)->name(), max_departed);
+    unaccepted_.erase(oldest);
+  }
   changed_.notify_all();
 }
 

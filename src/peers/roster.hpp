@@ -28,6 +28,9 @@ class Roster {
   /// Runs for a peer with each round of heartbeats, and whenever it has lost a strand.
   void on_beat(PeerHandler handler) { beat_handler_ = std::move(handler); }
 
+  /// Before a handshake. Throws `Unsupported` if there are too many connections.
+  void check_room() const;
+
   /// Takes over a socket whose handshake is complete.
   SharedPeer add(Terms terms, const os::SharedSocket& socket);
   /// A further strand. Call it on the control thread.

@@ -1,6 +1,7 @@
 #include "shares/opener.hpp"
 
-#include "memory/descriptor_room.hpp"
+#include "memory/chunks.hpp"
+#include "os/descriptors.hpp"
 #include "os/log.hpp"
 #include "peerlane/error.hpp"
 #include "shares/mapping_cache.hpp"
@@ -118,14 +119,14 @@ void Opener::on_lease_table(const peers::Peer& peer, const wire::LeaseTable& tab
 void Opener::on_offer_part(const peers::Peer& peer, wire::OfferPart part) {
   Knowledge& known = known_[&peer];
   if (known.ran_out_of_descriptors) return;
-  if (part.fabric.empty() && (!memory::has_descriptor_room() || !part.attached)) {
+  if (part.fabric.empty() && (!os::has_descriptor_room() || !part.attached)) {
     // The region cannot be mapped without this one, so those that came before it are of no use either.
     known.ran_out_of_descriptors = true;
     known.parts.clear();
     known.offers.clear();
     return;
   }
-  if (!part.fabric.empty() && !memory::has_descriptor_room()) part.attached = nullptr;
+  if (!part.fabric.empty() && !os::has_descriptor_room()) part.attached = nullptr;
   known.parts.push_back(std::move(part));
 }
 

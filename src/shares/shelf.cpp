@@ -11,6 +11,8 @@ namespace {
 
 constexpr std::size_t max_name_bytes = 1024;
 constexpr std::size_t max_awaited_names = 1 << 16;
+constexpr std::size_t max_askers = 1 << 16;
+constexpr std::size_t max_shares = 1 << 20;
 /// Then the peer is told to ask again, so that names which it has given up on do not pile up.
 constexpr std::chrono::seconds name_wait{2};
 
@@ -61,6 +63,10 @@ std::uint64_t Shelf::add(Listing listing, sync::Prerequisites prerequisites, os:
   {
     const std::lock_guard lock(mutex_);
     if (closed_) throw Error("the context is closed");
+    if (shares_.size() >= max_shares)
+      throw Unsupported(
+          fmt::format("a context has {} shares at most; revoke those that are done with, or give them a ttl",
+                      max_shares));
     // Again under the lock, where a region that is being closed looks for its shares.
     for (const Entry& entry : share->listing.entries) entry.region->check_open();
     if (name && find_live(*name)) {
@@ -189,9 +195,11 @@ void Shelf::take_effect(Share& share, const std::optional<os::Failure>& failure)
 void Shelf::answer(Share& share, const Asker& asker) {
   const peers::SharedPeer peer = asker.peer.lock();
   if (!peer || peer->is_lost()) return;
-  if (!share.in_effect && !share.is_revoked()) return share.askers.push_back(asker);
   try {
     if (share.is_revoked()) revoked_share().raise();
+    if (share.askers.size() >= max_askers)
+      throw Unsupported(fmt::format("{} opens at most may wait for a share to take effect", max_askers));
+    if (!share.in_effect) return share.askers.push_back(asker);
     if (share.failure) throw Revoked("the share never took effect; at its owner, " + share.failure->message);
     wire::Opened opened{asker.request, share.id, asker.proof, share.listing.writable,
                         share.listing.is_bundle};
@@ -217,7 +225,7 @@ const GrantedLease* Shelf::grant(Share& share, const peers::SharedPeer& peer, bo
   if (terms.distance != route::Distance::network) {
     std::shared_ptr<LeaseTable>& table = lease_tables_[terms.session];
     if (!table) {
-      table = std::make_shared<LeaseTable>(terms.process);
+      table = std::make_shared<LeaseTable>(peer->process());
       peer->send(wire::LeaseTable{table->fd()});
     }
     lease = TableLease::from(table);

@@ -30,6 +30,10 @@ class Prerequisites {
   bool are_met() { return are_settled() && !failure_; }
   const std::optional<os::Failure>& failure() const { return failure_; }
 
+  /// Which kinds were unmet at the last look.
+  bool has_outcomes() const { return !outcomes_.empty(); }
+  bool has_marks() const { return !marks_.empty(); }
+
  private:
   struct Mark {
     int gpu;

@@ -29,7 +29,8 @@ class Turnstile {
 
   void shut() { word_.fetch_or(shut_flag); }
   bool is_shut(std::uint32_t generation = 0) const { return word_.load() >> count_bits != generation; }
-  bool is_empty() const { return (word_.load() & count_mask) == 0; }
+  std::uint32_t count() const { return word_.load() & count_mask; }
+  bool is_empty() const { return count() == 0; }
 
   /// Opens a shut and empty one, to `enter` with the returned generation only.
   std::uint32_t reopen() {

@@ -13,6 +13,14 @@ namespace {
 /// New links that one chunk may break, before its transfer fails.
 constexpr int most_failures = 8;
 
+constexpr std::chrono::seconds idle_link_life{10};
+
+/// Rings are large and quickly made again. A link over a network takes round trips, so one stays. Giving a
+/// relay's buffer back would wait for the whole GPU.
+std::size_t links_kept(Lane lane) {
+  return lane == Lane::shm ? 0 : lane == Lane::cuda_ipc ? route::thresholds::most_relay_links : 1;
+}
+
 /// The control connection usually tells why a data connection broke, and may have last notices to deliver.
 void await_news(const peers::Peer& peer) {
   os::poll_until(os::Clock::now() + std::chrono::milliseconds(100), [&] { return peer.is_lost(); });
@@ -51,6 +59,7 @@ class Client::Worker {
     if (carrier_) {
       line_->note_link_gone(post_);
       if (auto* idle = idle_links()) idle->push_back(std::move(carrier_));
+      client_.note_idle(line_->peer);
     }
     line_->leave(post_);
     client_.staff(line_, std::move(lock));
@@ -195,9 +204,10 @@ class Client::Worker {
 };
 
 Client::Client(const peers::Identity& self, const Options& resolved, peers::Roster& roster,
-               peers::DataSockets& sockets, os::ThreadPool& threads)
+               peers::DataSockets& sockets, os::Reactor& reactor, os::ThreadPool& threads)
     : self_(self),
       sockets_(sockets),
+      reactor_(reactor),
       threads_(threads),
       links_a_peer_(*resolved.threads),
       is_strict_(*resolved.strict) {
@@ -236,6 +246,28 @@ std::pair<Link, std::uint64_t> Client::connect(const peers::SharedPeer& peer, pe
                                   [&] { return idle(), peer->is_lost() || os::Clock::now() >= deadline; }};
   return {Link(lanes::transport(rail.lane()).carry(opened.socket, end), peer, self_.peer_timeout),
           opened.link};
+}
+
+void Client::note_idle(const peers::SharedPeer& peer) {
+  const auto depot = depots_.find(peer.get());
+  if (depot != depots_.end() && !std::exchange(depot->second.idle_since, os::Clock::now()))
+    reactor_.post([this, idle_peer = std::weak_ptr(peer)] { thin_out(idle_peer); });
+}
+
+void Client::thin_out(const std::weak_ptr<peers::Peer>& idle_peer) {
+  const peers::SharedPeer peer = idle_peer.lock();
+  std::vector<std::unique_ptr<Carrier>> closed_after_unlocking;
+  const std::lock_guard lock(mutex_);
+  const auto depot = depots_.find(peer.get());
+  if (depot == depots_.end()) return;
+  const os::Deadline due =
+      *depot->second.idle_since + std::min<os::Duration>(self_.peer_timeout, idle_link_life);
+  if (os::Clock::now() < due) return void(reactor_.at(due, [this, idle_peer] { thin_out(idle_peer); }));
+  depot->second.idle_since.reset();
+  for (auto& [kind, links] : depot->second.idle) {
+    for (; links.size() > links_kept(kind.first->lane()); links.pop_back())
+      closed_after_unlocking.push_back(std::move(links.back()));
+  }
 }
 
 void Client::staff(const SharedLine& line, std::unique_lock<std::mutex> lock) {

@@ -88,6 +88,7 @@ void queue_directly(const SharedRun& run, const cuda::CallerStream& stream, cons
   using Pace = sync::Watcher::Pace;
   run->attempt([&] {
     const auto flight = std::make_shared<Flight>(run, stream.gpu, handover);
+    run->status()->note_wait({Awaited::Kind::stream});
     flight->queue_on(stream, patience);
     watcher.watch([flying = flight.get()] { return flying->has_ended(); }, [flight] { flight->inspect(); },
                   run->has_sequel() ? Pace::eager : Pace::relaxed);

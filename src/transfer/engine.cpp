@@ -11,6 +11,8 @@ namespace {
 
 void read_runs(const Leg& leg, layout::Range range) {
   const lanes::Transport& transport = lanes::transport(leg.choice.lane);
+  const os::Process owner = leg.peer->process();
+  leg.peer->throw_if_lost();
   layout::Cursor far(leg.far.sequence, range.from);
   std::vector<iovec> near_runs;
   std::vector<iovec> far_runs;
@@ -20,7 +22,7 @@ void read_runs(const Leg& leg, layout::Range range) {
     layout::Cursor near_ahead = near;
     bytes = take_batch(far, take_batch(near_ahead, range.bytes - done, near_runs), far_runs);
     take_batch(near, bytes, near_runs);
-    transport.read(leg.peer->terms().process, near_runs, far_runs);
+    transport.read(owner, near_runs, far_runs);
   }
 }
 
@@ -51,6 +53,7 @@ SharedStatus Engine::start(const Prepared& prepared, sync::Prerequisites after, 
   if (after.are_settled()) {
     proceed(after);
   } else {
+    run->status()->note_wait(Awaited::of(after));
     const auto awaited = std::make_shared<sync::Prerequisites>(std::move(after));
     traffic_.watcher.watch(
         [waiting = run.get(), awaited] { return awaited->are_settled() || waiting->should_stop(); },

@@ -6,7 +6,7 @@ namespace peerlane::transfer {
 
 Ledger::Letters& Ledger::letters_for(const peers::Peer& peer, Lane lane, Bound bound) {
   const std::lock_guard lock(mutex_);
-  const auto [entry, is_new] = letters_.try_emplace({peer.name(), lane, bound});
+  const auto [entry, is_new] = letters_.try_emplace({account_name(peer), lane, bound});
   if (is_new) entry->second.lane = lane;
   return entry->second;
 }
@@ -40,21 +40,33 @@ void Ledger::record(const Itinerary& itinerary, Seconds duration, bool failed, c
     if (std::ranges::any_of(itinerary.legs, is_on_lane)) book(by_lane_[lane], is_on_lane);
   }
   for (const peers::SharedPeer& peer : itinerary.peers) {
-    book(by_peer_[peer->name()], [&](const Leg& leg) { return leg.peer == peer; });
+    book(by_peer_[account_name(*peer)], [&](const Leg& leg) { return leg.peer == peer; });
   }
 }
 
 void Ledger::record(const peers::Peer& peer, Lane lane, std::uint64_t bytes, bool failed) {
   const std::lock_guard lock(mutex_);
-  for (Account* account : {&total_, &by_lane_[lane], &by_peer_[peer.name()]}) {
+  for (Account* account : {&total_, &by_lane_[lane], &by_peer_[account_name(peer)]}) {
     ++(failed ? account->tally.failures : account->tally.transfers);
     account->tally.bytes += failed ? 0 : bytes;
   }
 }
 
 void Ledger::mention(const std::string& fallback) {
-  if (const std::lock_guard lock(mutex_); !mentioned_.insert(fallback).second) return;
+  constexpr std::size_t most_remembered = 4096;
+  {
+    const std::lock_guard lock(mutex_);
+    if (mentioned_.size() == most_remembered) mentioned_.clear();
+    if (!mentioned_.insert(fallback).second) return;
+  }
   os::log(LogLevel::warning, "a copy takes a slower path, {}", fallback);
+}
+
+const std::string& Ledger::account_name(const peers::Peer& peer) {
+  constexpr std::size_t most_named = 1 << 16;
+  static const auto* const others = new std::string("others");
+  if (named_.size() == most_named) return named_.contains(peer.name()) ? peer.name() : *others;
+  return *named_.insert(peer.name()).first;
 }
 
 Stats Ledger::stats() const {

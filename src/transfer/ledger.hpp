@@ -44,12 +44,16 @@ class Ledger {
     std::uint64_t timed_bytes = 0;
   };
 
+  /// So that peers which come and go do not fill the memory. Needs the lock.
+  const std::string& account_name(const peers::Peer& peer);
+
   mutable std::mutex mutex_;
   Account total_;
   std::map<Lane, Account> by_lane_;
   std::map<std::string, Account> by_peer_;
   std::map<std::tuple<std::string, Lane, Bound>, Letters> letters_;
   std::set<std::string> mentioned_;
+  std::set<std::string> named_;
 };
 
 }  // namespace peerlane::transfer

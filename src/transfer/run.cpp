@@ -10,6 +10,19 @@
 
 namespace peerlane::transfer {
 
+namespace {
+
+std::string trace_name(const Itinerary& itinerary) {
+  const Leg& leg = itinerary.legs.front();
+  return fmt::format("{} {} B on {}",
+                     !leg.peer      ? "copy"
+                     : leg.is_get() ? "get"
+                                    : "put",
+                     itinerary.bytes, to_string(itinerary.lane()));
+}
+
+}  // namespace
+
 void check_notice(const Errand& errand, const Itinerary& itinerary) {
   if (!errand.notice) return;
   if (itinerary.peers.empty())
@@ -18,11 +31,17 @@ void check_notice(const Errand& errand, const Itinerary& itinerary) {
     throw std::invalid_argument(fmt::format("a notice has {} bytes, and the limit is {}",
                                             errand.notice->size(), wire::Notice::max_bytes));
   }
+  for (const peers::SharedPeer& peer : itinerary.peers) peer->check_room_for_notice();
 }
 
 sync::Turnstile::Pass Traffic::enter() {
+  constexpr std::uint32_t max_in_flight = 1 << 18;
   sync::Turnstile::Pass pass = in_flight.enter();
   if (!pass) throw Error("the context is closed");
+  if (in_flight.count() > max_in_flight) {
+    throw Unsupported(fmt::format(
+        "a context has {} transfers, sends and receives in flight at most; wait for some", max_in_flight));
+  }
   return pass;
 }
 
@@ -72,9 +91,7 @@ class Run::LegWork final : public sync::Work {
 
 Run::~Run() {
   if (!begun_) fail({os::Failure::Kind::other, "the transfer could not be started"});
-  if (errand_.notice) {
-    for (const peers::SharedPeer& peer : itinerary().peers) check_alive(*peer);
-  }
+  if (errand_.notice) check_notices_can_go();
   if (errand_.last_step) os::run_logged([this] { errand_.last_step(*status()); });
   if (errand_.notice && !status()->has_failed()) send_notices();
   if (const auto failure = status()->failure_so_far(); failure && (errand_.counts || has_sequel())) {
@@ -88,11 +105,16 @@ Run::~Run() {
   uses_.clear();
   peer_access_.clear();
   regions_.clear();
+  trace_.reset();
   traffic_.finish(*status());
 }
 
 std::vector<sync::SharedWork> Run::begin() {
   begun_ = os::Clock::now();
+  if (!itinerary().legs.empty()) {
+    status()->note_wait({Awaited::Kind::bytes});
+    if (os::is_traced()) trace_.emplace(trace_name(itinerary()));
+  }
   std::vector<sync::SharedWork> works;
   works.reserve(itinerary().legs.size());
   for (const Leg& leg : itinerary().legs) works.push_back(std::make_shared<LegWork>(shared_from_this(), leg));
@@ -127,8 +149,18 @@ std::optional<os::Failure> Run::cause_to_stop() const {
 }
 
 void Run::check_alive(const peers::Peer& peer) {
+  const bool has_exited = peer.process().has_exited();
   if (peer.is_lost()) return fail(peer.loss());
-  if (peer.terms().process.has_exited()) fail(peer.lost_because("its process has exited"));
+  if (has_exited) fail(peer.lost_because("its process has exited"));
+}
+
+void Run::check_notices_can_go() {
+  for (const peers::SharedPeer& peer : itinerary().peers) check_alive(*peer);
+  try {
+    check_notice(errand_, itinerary());
+  } catch (const Unsupported&) {
+    fail(os::Failure::current());
+  }
 }
 
 void Run::send_notices() {
@@ -139,7 +171,7 @@ void Run::send_notices() {
     const auto is_same = [&](const peers::SharedPeer& other) {
       return other->terms().context == (*peer)->terms().context;
     };
-    if (std::none_of(peers.begin(), peer, is_same)) (*peer)->send(wire::Notice{*errand_.notice});
+    if (std::none_of(peers.begin(), peer, is_same)) (*peer)->notify(*errand_.notice);
   }
 }
 

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "os/trace.hpp"
 #include "sync/watcher.hpp"
 #include "sync/work.hpp"
 #include "transfer/ledger.hpp"
@@ -22,7 +23,8 @@ struct Errand {
   bool counts = true;
 };
 
-/// Throws `std::invalid_argument` for a notice that cannot be sent.
+/// Throws `std::invalid_argument` for a notice that cannot be sent, and `Unsupported` if a peer has no room
+/// for it.
 void check_notice(const Errand& errand, const Itinerary& itinerary);
 
 /// What all the transfers of a context share.
@@ -34,7 +36,7 @@ struct Traffic {
   /// Shutting it cancels them.
   sync::Turnstile in_flight{};
 
-  /// Throws once it is shut.
+  /// Throws once it is shut, or if too many are inside.
   sync::Turnstile::Pass enter();
   /// Closing drops the peers too, but they are not the cause.
   void fail(Status& status, const os::Failure& failure) const {
@@ -68,6 +70,7 @@ class Run final : public sync::Work, public std::enable_shared_from_this<Run> {
 
   std::optional<os::Failure> cause_to_stop() const;
   void check_alive(const peers::Peer& peer);
+  void check_notices_can_go();
   void send_notices();
 
   sync::Turnstile::Pass in_flight_;  // First, so that the context outlives all the rest.
@@ -78,6 +81,7 @@ class Run final : public sync::Work, public std::enable_shared_from_this<Run> {
   std::vector<sync::Turnstile::Pass> uses_;
   std::vector<memory::PeerAccessHold> peer_access_;
   std::optional<os::Deadline> begun_;
+  std::optional<os::TraceRange> trace_;
   std::atomic<bool> has_remarks_ = false;
 };
 

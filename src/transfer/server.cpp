@@ -4,6 +4,7 @@
 #include "lanes/transport.hpp"
 #include "os/log.hpp"
 #include "os/ordered_by_peer.hpp"
+#include "os/trace.hpp"
 #include "peerlane/error.hpp"
 #include "transfer/far_trial.hpp"
 #include "transfer/rdma_exchange.hpp"
@@ -48,6 +49,7 @@ class Server::Session {
           continue;
         }
         const auto request = link_->receive<wire::ChunkRequest>();
+        const os::TraceRange traced("serve a chunk");
         if (relay_) {
           answer_through_relay(request);
         } else if (request.bytes > wire::ChunkRequest::max_bytes) {

@@ -41,6 +41,24 @@ void Status::remark(const route::Remark& remark) {
   summary_.lane = remarks.lane_for(summary_.lane, summary_.bytes);
 }
 
+void Status::note_wait(Awaited awaited) {
+  if (whole_) {
+    const std::lock_guard lock(whole_->details_mutex_);
+    whole_->part_ = weak_from_this();
+  }
+  const std::lock_guard lock(details_mutex_);
+  awaited_ = std::move(awaited);
+}
+
+std::string Status::describe_wait() const {
+  std::unique_lock lock(details_mutex_);
+  const std::shared_ptr<const Status> part = part_.lock();
+  const Awaited awaited = awaited_;
+  const std::shared_ptr<const Itinerary> itinerary = summary_.itinerary;
+  lock.unlock();
+  return part && !part->is_settled() ? part->describe_wait() : transfer::describe(awaited, itinerary.get());
+}
+
 void Status::stop(const os::Failure& cause) {
   if (cause.kind != os::Failure::Kind::cancelled) fail(cause);
   std::unique_lock lock(details_mutex_);

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <memory>
 
+#include "transfer/awaited.hpp"
 #include "transfer/itinerary.hpp"
 
 namespace peerlane::transfer {
@@ -20,7 +21,7 @@ struct Remarks {
 };
 
 /// What the holder of a transfer sees of it, and may tell it.
-class Status : public sync::Outcome {
+class Status : public sync::Outcome, public std::enable_shared_from_this<Status> {
  public:
   /// A message that no itinerary describes has a lane and a method instead.
   struct Summary {
@@ -47,6 +48,10 @@ class Status : public sync::Outcome {
   Summary summary() const;
   void describe(Summary summary);
   void remark(const route::Remark& remark);
+
+  void note_wait(Awaited awaited);
+  /// That of its latest part, while that runs.
+  std::string describe_wait() const;
 
   /// Asks it to stop. A cancellation may lose the race; any other cause fails it for sure.
   void stop(const os::Failure& cause);
@@ -75,6 +80,8 @@ class Status : public sync::Outcome {
 
   mutable std::mutex details_mutex_;
   Summary summary_;
+  Awaited awaited_;
+  std::weak_ptr<const Status> part_;
   std::optional<os::Failure> stop_cause_;
   std::optional<os::Failure> first_failure_;
   os::Task wake_;

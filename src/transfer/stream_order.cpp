@@ -61,6 +61,7 @@ void StreamOrder::start_at(SharedPassage passage, const Prepared& prepared, sync
                            Errand errand) {
   if (!passage) return void(engine_.start(prepared, std::move(after), std::move(errand)));
   SharedRun run = engine_.admit(prepared, std::move(errand));
+  run->status()->note_wait(after.has_outcomes() ? Awaited::of(after) : Awaited{Awaited::Kind::stream});
   const auto awaited = std::make_shared<sync::Prerequisites>(std::move(after));
   auto ready = [waiting = run.get(), at = passage.get(), awaited] {
     return waiting->should_stop() || (awaited->are_settled() && (awaited->failure() || at->is_reached()));
@@ -120,6 +121,7 @@ SharedStatus StreamOrder::defer(const std::optional<cuda::CallerStream>& stream,
   SharedStatus status = whole->status();
   const auto part = std::make_shared<Status>(status);
   whole->begin();
+  status->note_wait({stream ? Awaited::Kind::stream : Awaited::Kind::turn});
   SharedPassage passage = stream ? stop(*stream, std::move(steps), part) : nullptr;
   auto ready = [waiting = whole.get(), at = passage.get(), is_due = std::move(is_due)] {
     return waiting->should_stop() || ((at == nullptr || at->is_reached()) && is_due());

@@ -60,6 +60,7 @@ enum class Type : std::uint32_t {
   admission,
   room,
   not_posted,
+  notices_read,
 };
 
 constexpr std::size_t max_handshake_bytes = 16 << 10;

@@ -3,6 +3,7 @@
 // The handshake, and what keeps a connection going. docs/protocol.md has the order of the messages.
 
 #include "wire/frame.hpp"
+#include "wire/signing_key.hpp"
 #include "wire/ticket.hpp"
 
 namespace peerlane::wire {
@@ -52,7 +53,9 @@ struct Challenge {
 
 /// What each side of a control socket says of itself.
 struct Introduction {
-  ContextId context{};
+  /// Its fingerprint is the context's id. The signature is of this handshake.
+  PublicKey key{};
+  Signature signature{};
   route::LaneSet lanes{};
   std::uint64_t peer_timeout_us = 0;
   std::uint64_t address_space = 0;
@@ -63,8 +66,8 @@ struct Introduction {
   std::string against_rdma{};
   bool expects_rdma = false;
   auto fields() {
-    return std::tie(context, lanes, peer_timeout_us, address_space, address_space_at, ports, against_rdma,
-                    expects_rdma);
+    return std::tie(key, signature, lanes, peer_timeout_us, address_space, address_space_at, ports,
+                    against_rdma, expects_rdma);
   }
 };
 
@@ -152,8 +155,18 @@ struct Drained : Drain {
 struct Notice {
   static constexpr Type type = Type::notice;
   static constexpr std::size_t max_bytes = 64 << 10;
+  /// A sender stops once so much is unread, as far as it has been told.
+  static constexpr std::int64_t window = 64 << 20;
+  static constexpr std::int64_t cost(std::size_t bytes) { return static_cast<std::int64_t>(bytes) + 64; }
   std::string data;
   auto fields() { return std::tie(data); }
+};
+
+/// Returns the cost of notices that the application has taken.
+struct NoticesRead {
+  static constexpr Type type = Type::notices_read;
+  std::uint32_t cost = 0;
+  auto fields() { return std::tie(cost); }
 };
 
 /// Raises a signal that the sender has opened.

@@ -7,11 +7,13 @@
 #include <algorithm>
 #include <string>
 
+#include "os/fork.hpp"
 #include "peerlane/error.hpp"
 
 namespace peerlane::wire {
 
 Bits128 random_bits() {
+  const os::NoFork no_fork;
   // Our threads may still be running at exit, when OpenSSL would tear itself down.
   [[maybe_unused]] static const int initialised = OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
   Bits128 bits{};
@@ -22,6 +24,7 @@ Bits128 random_bits() {
 Bits128 sign(const Bits128& secret, std::string_view purpose, std::string_view message) {
   const std::string text = std::string(purpose).append(1, '\0').append(message);
   std::array<std::uint8_t, EVP_MAX_MD_SIZE> digest{};
+  const os::NoFork no_fork;
   if (HMAC(EVP_sha256(), secret.data(), static_cast<int>(secret.size()),
            reinterpret_cast<const unsigned char*>(text.data()), text.size(), digest.data(),
            nullptr) == nullptr) {

@@ -8,6 +8,7 @@ import sys
 import textwrap
 import time
 from contextlib import contextmanager
+from multiprocessing.connection import Connection
 from pathlib import Path
 
 import numpy as np
@@ -56,14 +57,17 @@ def run_program(source, env=None):
 
 
 class Remote:
-    """A second interpreter. `run` executes statements there, and `get` evaluates an expression."""
+    """A second interpreter. `run` executes statements there, and `get` evaluates an expression.
 
-    def __init__(self):
-        spawn = multiprocessing.get_context("spawn")
-        self._pipe, far_end = spawn.Pipe()
-        self._process = spawn.Process(target=_serve, args=(far_end,), daemon=True)
-        self._process.start()
-        far_end.close()
+    `under` is a command that runs it, such as `unshare`.
+    """
+
+    def __init__(self, under=()):
+        self._pipe, far_end = multiprocessing.Pipe()
+        with far_end:
+            self._process = subprocess.Popen(
+                [*under, sys.executable, __file__, str(far_end.fileno())], pass_fds=[far_end.fileno()]
+            )
         self.pid = self._process.pid
         self._unanswered = 0
         self.start("import numpy as np, peerlane; from support import random_array")
@@ -73,6 +77,7 @@ class Remote:
 
     def __exit__(self, *_):
         self.kill()
+        self._pipe.close()
 
     def start(self, source, **variables):
         """Like `run`, but does not wait."""
@@ -88,7 +93,7 @@ class Remote:
 
     def kill(self):
         self._process.kill()
-        self._process.join()
+        self._process.wait()
 
     @contextmanager
     def frozen(self):
@@ -97,7 +102,7 @@ class Remote:
         try:
             yield
         finally:
-            if self._process.exitcode is None:
+            if self._process.returncode is None:
                 os.kill(self.pid, signal.SIGCONT)
 
     def _send(self, *request):
@@ -117,9 +122,16 @@ class Remote:
 def _serve(pipe):
     namespace = {}
     while True:
-        mode, source, variables = pipe.recv()
+        try:
+            mode, source, variables = pipe.recv()
+        except EOFError:
+            return
         namespace.update(variables)
         try:
             pipe.send((eval(compile(source, "<remote>", mode), namespace), None))
         except Exception as error:
             pipe.send((None, error))
+
+
+if __name__ == "__main__":
+    _serve(Connection(int(sys.argv[1])))

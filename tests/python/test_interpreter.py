@@ -250,19 +250,11 @@ def test_exit_does_not_wait_for_a_frozen_peer(remote):
     )
 
 
-def test_the_exit_of_a_forked_child_leaves_the_parent_working():
-    run_program(
-        """
-        import os, sys
-        import peerlane
-        ctx, other = peerlane.Context(), peerlane.Context()
-        token = other.register_memory(b"abc").share()
-        if os.fork() == 0:
-            sys.exit()
-        assert os.wait()[1] == 0
-        fetched = bytearray(3)
-        ctx.copy(ctx.register_memory(fetched), ctx.open(token)).wait()
-        assert fetched == b"abc"
-        """,
-        env={"PYTHONWARNINGS": "ignore::DeprecationWarning"},
-    )
+def test_a_peer_that_holds_its_gil_is_not_lost_and_serves(remote):
+    remote.run("ctx = peerlane.Context(lanes='tcp')")
+    token = remote.get("ctx.register_memory(b'abc').share()")
+    with peerlane.Context(peer_timeout=2) as ctx:
+        far = ctx.open(token)
+        remote.start("import ctypes; ctypes.PyDLL(None).pause()")
+        assert ctx.next_event(3) is None
+        assert far.numpy().tobytes() == b"abc"

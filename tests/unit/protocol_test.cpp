@@ -27,6 +27,14 @@ class Protocol : public testing::Test {
     return wire::from_frame<wire::Refusal>(frame).failure;
   }
 
+  wire::Proof proof_for(const wire::Frame& greeting, const wire::Challenge& challenge) const {
+    const peers::Transcript transcript(ticket.secret, greeting, challenge);
+    const wire::SigningKey key;
+    return {
+        transcript.dialler_proof(),
+        {key.public_key(), key.sign(transcript.to_be_signed(true)), route::LaneSet::of(route::all_lanes)}};
+  }
+
   /// The owner's first verdict on a request, over a data socket of the visitor's.
   std::optional<os::Failure> verdict_on(const wire::ChunkRequest& request) {
     const View far = visitor.open(token);
@@ -64,13 +72,23 @@ TEST_F(Protocol, AProofHoldsForOneChallengeOnly) {
   const wire::Frame greeting = wire::to_frame(hello);
   const os::SharedSocket first = dial();
   const auto challenge = wire::from_frame<wire::Challenge>(exchange(first, greeting));
-  wire::Proof proof{peers::Transcript(ticket.secret, greeting, challenge).dialler_proof(), {}};
-  proof.introduction.lanes = route::LaneSet::of(route::all_lanes);
+  const wire::Proof proof = proof_for(greeting, challenge);
   EXPECT_EQ(exchange(first, wire::to_frame(proof)).type, wire::Type::welcome);
 
   const os::SharedSocket replay = dial();
   exchange(replay, greeting);
   EXPECT_EQ(refusal(exchange(replay, wire::to_frame(proof))).kind, Kind::access_denied);
+}
+
+TEST_F(Protocol, ATokenHolderCannotGoByAnothersId) {
+  const wire::Frame greeting = wire::to_frame(hello);
+  const os::SharedSocket socket = dial();
+  wire::Proof proof = proof_for(greeting, wire::from_frame<wire::Challenge>(exchange(socket, greeting)));
+  proof.introduction.key =
+      detail::Access::of<View>(visitor.allocate({1}, DType::uint8)).core->identity.key.public_key();
+  const os::Failure failure = refusal(exchange(socket, wire::to_frame(proof)));
+  EXPECT_EQ(failure.kind, Kind::access_denied);
+  EXPECT_NE(failure.message.find("not its own"), std::string::npos);
 }
 
 TEST_F(Protocol, OneTokensSecretOpensNoOtherShare) {

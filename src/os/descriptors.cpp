@@ -1,13 +1,19 @@
-#include "memory/descriptor_room.hpp"
+#include "os/descriptors.hpp"
 
 #include <sys/eventfd.h>
 #include <sys/resource.h>
 
 #include <algorithm>
 
-#include "os/fd.hpp"
+namespace peerlane::os {
 
-namespace peerlane::memory {
+std::size_t descriptor_limit() {
+  rlimit limit{};
+  ::getrlimit(RLIMIT_NOFILE, &limit);
+  return limit.rlim_cur;
+}
+
+Fd spare_descriptor() { return Fd(::eventfd(0, EFD_CLOEXEC)); }
 
 bool has_descriptor_room() {
   constexpr rlim_t spare = 64;
@@ -19,7 +25,7 @@ bool has_descriptor_room() {
   rlimit limit{};
   if (::getrlimit(RLIMIT_NOFILE, &limit) != 0) return false;
   // A new descriptor gets the lowest free number.
-  const os::Fd probe(::eventfd(0, EFD_CLOEXEC));
+  const Fd probe = spare_descriptor();
   const rlim_t needed = (probe ? static_cast<rlim_t>(probe.get()) : limit.rlim_cur) + spare;
   if (needed * headroom > limit.rlim_cur && limit.rlim_cur < limit.rlim_max) {
     const rlimit raised{std::min(limit.rlim_max, std::max(ample, 2 * headroom * needed)), limit.rlim_max};
@@ -28,4 +34,4 @@ bool has_descriptor_room() {
   return needed <= limit.rlim_cur;
 }
 
-}  // namespace peerlane::memory
+}  // namespace peerlane::os

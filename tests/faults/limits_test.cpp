@@ -1,0 +1,82 @@
+// What would grow without end is refused, or let go.
+
+#include <filesystem>
+#include <fstream>
+
+#include "support/conversation.hpp"
+
+namespace peerlane::test {
+namespace {
+
+TEST(FaultLimits, NoticesAreRefusedWhileTooManyAreUnreadAndNoneIsLost) {
+  Site sender;
+  Site receiver;
+  const Bytes untouched = receiver.arena.fill(1);
+  const View far = sender.context.open(receiver.view(bytes_at(0, 100)).share({.writable = true}));
+  const std::string notice(64 * kib - 64, 'n');
+  for (int sent = 0; sent < 1024; ++sent) ASSERT_TRUE(succeeds(far.peer()->notify(notice)));
+
+  const auto put = [&] {
+    sender.context.copy(far, sender.view(bytes_at(0, 100)), {.notice = "last"}).wait(patience);
+  };
+  EXPECT_TRUE(throws<Unsupported>(put, {"64 MiB of notices", "next_event"}));
+  EXPECT_TRUE(same_bytes(receiver.arena.read(), untouched));
+
+  for (int read = 0; read < 1024; ++read)
+    ASSERT_EQ(receiver.context.next_event(patience).value().data, notice);
+  EXPECT_TRUE(eventually_stops_throwing<Unsupported>(put));
+  EXPECT_EQ(receiver.context.next_event(patience).value().data, "last");
+}
+
+TEST(FaultLimits, PeersThatHaveGoneKeepNoDescriptorThoughTheirEventsAreUnread) {
+  const auto descriptors = [] {
+    return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
+  };
+  Site owner;
+  FarSite far;
+  const std::string token = owner.view(bytes_at(0, 100)).share();
+  const std::ptrdiff_t baseline = descriptors();
+  for (int round = 0; round < 10; ++round)
+    far.call([](Site&, const std::string& shared) { contents(Context().open(shared, patience)); }, token);
+  EXPECT_TRUE(eventually([&] { return descriptors() <= baseline; })) << descriptors() - baseline << " more";
+}
+
+TEST(FaultLimits, AnIdlePeersRingsAreGivenBackAndMadeAgain) {
+  const auto has_rings = [] {
+    std::ifstream maps("/proc/self/maps");
+    return std::string(std::istreambuf_iterator<char>(maps), {}).find("peerlane-ring") != std::string::npos;
+  };
+  Link link({Path::shm}, {}, {.peer_timeout = 3s});
+  link.fill(1);
+  for (int round = 0; round < 2; ++round) {
+    ASSERT_TRUE(eventually([&] { return !has_rings(); }));
+    const Selection part = bytes_at(round * 1000, 1000);
+    ASSERT_TRUE(succeeds(link.copy(Direction::put, link.near.view(part), link.open(part))));
+    link.expect_copied(Direction::put, part, part);
+    EXPECT_TRUE(has_rings());
+  }
+  EXPECT_TRUE(link.matches_models());
+}
+
+TEST(LimitsHuge, TransfersInFlight) {
+  Context context;
+  const Signal signal = context.signal();
+  for (int waiting = 0; waiting < 1 << 18; ++waiting) signal.when(1);
+  EXPECT_TRUE(throws<Unsupported>([&] { signal.when(1); }, {"262144", "in flight"}));
+  Context other;
+  Signal(other.open(signal.share(), patience)).post().wait(patience);
+  EXPECT_TRUE(eventually_stops_throwing<Unsupported>([&] { signal.when(1).wait(patience); }));
+}
+
+TEST(LimitsHuge, Shares) {
+  Context context;
+  const Region region = context.allocate({1}, DType::uint8);
+  const std::string first = region.share();
+  for (int shared = 1; shared < 1 << 20; ++shared) region.share();
+  EXPECT_TRUE(throws<Unsupported>([&] { region.share(); }, {"1048576 shares", "revoke"}));
+  EXPECT_TRUE(context.revoke(first));
+  EXPECT_EQ(contents(context.open(region.share(), patience)), Bytes{0});
+}
+
+}  // namespace
+}  // namespace peerlane::test

@@ -1,0 +1,26 @@
+import logging
+
+import pytest
+
+from support import eventually, run_python
+
+CONNECT = "import peerlane; a, b = peerlane.Context(), peerlane.Context(); a.connect(b.address)"
+
+
+def test_the_loggers_level_chooses_at_any_time(ctx, other, caplog):
+    with caplog.at_level(logging.INFO, "peerlane"):
+        peer = ctx.connect(other.address)
+        eventually(lambda: ctx.next_event(0) or f"peer {peer.id} has connected" in caplog.text)
+    assert {(record.name, record.levelname) for record in caplog.records} == {("peerlane", "INFO")}
+
+
+@pytest.mark.parametrize(("level", "is_shown"), [("", False), ("info", True), ("DEBUG", True), ("error", False)])
+def test_the_variable_works_where_logging_is_not_set_up(level, is_shown):
+    result = run_python("-c", CONNECT, env={"PEERLANE_LOG": level})
+    assert result.returncode == 0
+    assert ("has connected" in result.stderr) == is_shown
+
+
+def test_the_variable_goes_through_the_programs_handlers():
+    program = f"import logging; logging.basicConfig(format='mine: %(message)s'); {CONNECT}"
+    assert run_python("-c", program, env={"PEERLANE_LOG": "info"}).stderr.startswith("mine: peer ")
