@@ -101,7 +101,9 @@ def timed(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def get_blocks(ctx: peerlane.Context, near: peerlane.View, far: peerlane.View, ids: NDArray[np.int64]) -> None:
+def get_blocks(
+    ctx: peerlane.Context, near: peerlane.View, far: peerlane.View, ids: NDArray[np.int64]
+) -> None:
     ctx.copy(near[:, ids], far[:, ids]).wait()
 
 
@@ -113,7 +115,9 @@ def runs(ctx: peerlane.Context, second: ProcessPoolExecutor, options: argparse.N
         far = ctx.open(second.submit(share_rows, 160, layer, options.lane).result()).reshape(shape)
         fetched = np.zeros((160, blocks, 16, 256), np.uint8)
         near, ids = ctx.register_memory(fetched), np.random.default_rng(2).permutation(blocks)
-        seconds = statistics.median(timed(partial(get_blocks, ctx, near, far[..., 1, :], ids)) for _ in range(5))
+        seconds = statistics.median(
+            timed(partial(get_blocks, ctx, near, far[..., 1, :], ids)) for _ in range(5)
+        )
         expected = pattern(layer).reshape(shape[1:])[..., 1, :]
         check(all(np.array_equal(row, expected) for row in fetched))
         count = 160 * blocks * 16
@@ -125,7 +129,9 @@ def huge(ctx: peerlane.Context, second: ProcessPoolExecutor, options: argparse.N
     size, run = 64 * MIB, 256
     expected = pattern(2 * size).reshape(-1, 2, run)[:, 0].copy()
     rows = options.gib * GIB // size
-    far = ctx.open(second.submit(share_rows, rows, 2 * size, options.lane).result()).reshape((rows, -1, 2, run))
+    far = ctx.open(second.submit(share_rows, rows, 2 * size, options.lane).result()).reshape(
+        (rows, -1, 2, run)
+    )
     fetched = np.ones((rows, *expected.shape), np.uint8)
     near, ours, theirs = ctx.register_memory(fetched), status_mib("VmRSS"), second.submit(reset_peak).result()
     reset_peak()
@@ -146,7 +152,9 @@ def reset_peak() -> float:
 
 def main() -> None:
     parts = {part.__name__: part for part in (idle, peers, runs, huge)}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(parts)}; all by default")
     parser.add_argument("--lane", choices=["shm", "tcp"], default="shm")
     parser.add_argument("--peers", type=int, default=256)

@@ -21,6 +21,7 @@ testing::AssertionResult waits_for(const Transfer& transfer, const std::vector<s
 }
 
 TEST(TimeoutText, NamesTheMessageOrTheSignal) {
+  const CapturedLog of_the_unfinished;
   Site site(Memory::pageable, {}, {mib, 1});
   Context other;
   const Peer peer = site.context.connect(other.address());

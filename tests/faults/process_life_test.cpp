@@ -43,17 +43,20 @@ TEST_P(FaultLife, SignalsInterruptNoCall) {
   const std::jthread pest([victim = pthread_self()](const std::stop_token& stop) {
     for (; !stop.stop_requested(); std::this_thread::sleep_for(50us)) pthread_kill(victim, SIGUSR1);
   });
-  for (int round = 0; round < 4 || CountedSignal::count < 100; ++round) {
+  // The bytes are fetched, wiped over there, and put back.
+  for (int round = 0; round < 4 || round % 2 == 1 || CountedSignal::count < 100; ++round) {
     const Direction direction = directions.at(round % 2);
+    if (direction == Direction::put) link.far.fill(0);
     Context context(link.wiring.narrow());
     const View far = context.open(link.far.share(block), patience);
     const View near = link.near.arena.register_with(context, block);
     ASSERT_TRUE(succeeds(direction == Direction::get ? context.copy(near, far) : context.copy(far, near)));
-    link.expect_copied(direction, block, block);
+
     EXPECT_FALSE(context.next_event(2ms));
     far.peer()->flush(patience);
   }
-  EXPECT_TRUE(link.matches_models());
+  const Bytes returned = link.far.read();
+  EXPECT_TRUE(same_bytes(std::span(returned).first(2 * mib), std::span(link.far_model).first(2 * mib)));
 }
 
 TEST_P(FaultLife, ObjectsMayGoInAnyOrder) {

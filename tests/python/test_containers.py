@@ -86,7 +86,9 @@ def test_equal_pids_are_not_taken_for_one_process(container):
 def test_the_death_of_a_peer_out_of_sight_ends_its_leases(container, ctx):
     writer = container(OWN_PIDS)
     token = ctx.allocate(64 * SIZE, "uint8").share(writable=True)
-    writer.run("far = ctx.open(token); ones = np.ones(far.shape, 'uint8'); ctx.copy(far, ones).wait()", token=token)
+    writer.run(
+        "far = ctx.open(token); ones = np.ones(far.shape, 'uint8'); ctx.copy(far, ones).wait()", token=token
+    )
     writer.start("while True: ctx.copy(far, ones); ctx.copy(far, ones).wait()")
     writer.kill()
     assert ctx.next_event(PATIENCE).kind == "lost"
@@ -145,9 +147,12 @@ def test_each_shortage_of_descriptors_is_named_and_passes(container, short, lane
                     os.close(hoard.pop())
     """)
     expected = random_array(SIZE, "uint8")
-    owner.run(f"region = ctx.allocate({SIZE}, 'uint8'); np.from_dlpack(region)[:] = expected", expected=expected)
+    owner.run(
+        f"region = ctx.allocate({SIZE}, 'uint8'); np.from_dlpack(region)[:] = expected", expected=expected
+    )
     token = owner.get("region.share()")
-    asker.run("import logging; logging.disable()")
+    # Python needs descriptors too, for what it imports on first use.
+    asker.run("import logging; logging.disable(); ctx.allocate(1, 'uint8').numpy()")
     outcomes = []
     for free in [*range(8), 100]:
         sides[short].run("leave_free(100)")

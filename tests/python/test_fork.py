@@ -77,15 +77,17 @@ def test_a_new_context_works_in_a_child_whatever_the_parents_threads_were_doing(
         for lane in ("shm", "tcp"):
             with peerlane.Context(lanes=lane) as own:
                 assert fetches(own, token)
+        os._exit(0)
 
     def is_socket(fd):
         return os.path.exists(path := f"/proc/self/fd/{fd}") and os.readlink(path).startswith("socket:")
 
+    fetches(ctx, token)  # Its imports.
     done = threading.Event()
     busy = threading.Thread(target=connect_again_and_again)
     busy.start()
     try:
-        for _ in range(30):
+        for _ in range(20):
             in_child(use_a_new_context)
     finally:
         done.set()

@@ -14,7 +14,9 @@ def test_the_loggers_level_chooses_at_any_time(ctx, other, caplog):
     assert {(record.name, record.levelname) for record in caplog.records} == {("peerlane", "INFO")}
 
 
-@pytest.mark.parametrize(("level", "is_shown"), [("", False), ("info", True), ("DEBUG", True), ("error", False)])
+@pytest.mark.parametrize(
+    ("level", "is_shown"), [("", False), ("info", True), ("DEBUG", True), ("error", False)]
+)
 def test_the_variable_works_where_logging_is_not_set_up(level, is_shown):
     result = run_python("-c", CONNECT, env={"PEERLANE_LOG": level})
     assert result.returncode == 0
