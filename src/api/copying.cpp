@@ -82,6 +82,7 @@ Plan make_plan(const SharedCore& core, std::span<const transfer::Pair> pairs) {
 
 Transfer start_as_prepared(const SharedCore& core, const transfer::Prepared& prepared,
                            const CopyOptions& options) {
+  core->engine.traffic().check_room();
   transfer::Errand errand{.notice = options.notice};
   if (options.signal) errand.last_step = detail::posting(*options.signal, 1);
   const transfer::SharedStatus status = detail::start(

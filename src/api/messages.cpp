@@ -27,6 +27,7 @@ SharedView for_one_message(const Peer& peer, const Tensor& tensor) {
 messaging::Posting posting_for(const Peer& peer, SharedView view, const MessageOptions& options) {
   const auto& [core, connection, shortcut] = Access::of(peer);
   core->check_open();
+  core->engine.traffic().check_room();
   if (view->is_far()) throw std::invalid_argument("send and recv take near memory; a far view is for copy");
   view->region()->check_usable();
   if (view->is_live())
@@ -133,6 +134,7 @@ Transfer Peer::recv(const Tensor& buffer, const MessageOptions& options) const {
 Transfer Peer::notify(std::string data, const Ordering& ordering) const {
   const auto& [core, peer, shortcut] = Access::of(*this);
   core->check_open();
+  core->engine.traffic().check_room();
   const auto nothing = transfer::Prepared::without_bytes(core->post_office.live(peer));
   return Access::make_transfer(
       core, detail::start(*core, nothing, detail::order_of(ordering.after, ordering.stream),

@@ -35,6 +35,7 @@ Transfer await(const Signal& signal, std::optional<std::uint64_t> value,
   const detail::SignalHandle& handle = owned(signal, "wait for");
   detail::Core& core = *handle.core;
   core.check_open();
+  core.engine.traffic().check_room();
   const std::optional<cuda::CallerStream> stream = detail::order_of(After(), given).stream;
   const auto begin = [&core, near = handle.near, value](const transfer::SharedStatus& status,
                                                         streams::SharedPassage passage) {

@@ -12,7 +12,7 @@ namespace peerlane::messaging {
 namespace {
 
 /// Connected peers stop at their windows. This bounds what peers that have gone leave behind.
-constexpr std::int64_t max_cost = std::int64_t{1} << 30;
+constexpr std::int64_t max_left_behind = std::int64_t{1} << 30;
 
 std::int64_t cost_of(const Inbox::Item& item) {
   constexpr std::int64_t of_a_lost_peer = 4096;
@@ -31,6 +31,7 @@ Inbox::Inbox(peers::Roster& roster)
   roster.on_loss([this, &roster](const peers::SharedPeer& peer) {
     // A context is lost with the last of its connections.
     if (!roster.is_listed_beside(*peer)) push({true, peer, peer->loss().message});
+    note_gone(*peer);
   });
 }
 
@@ -38,7 +39,9 @@ std::optional<Inbox::Item> Inbox::next(os::Deadline deadline) {
   std::unique_lock lock(mutex_);
   os::wait_until(changed_, lock, deadline, [&] { return !items_.empty() || !flag_; });
   if (items_.empty()) return std::nullopt;
-  Item item = pop();
+  Item item = std::move(items_.front());
+  items_.pop_front();
+  note_taken(item);
   eventfd_t raised = 0;
   if (items_.empty()) ::eventfd_read(flag_.get(), &raised);
   return item;
@@ -60,28 +63,38 @@ void Inbox::close() {
 void Inbox::push(Item item) {
   const std::lock_guard lock(mutex_);
   if (!flag_) return;
+  std::int64_t& waiting = item.peer->unread.waiting;
   // Twice the window, since several of its threads may find room at once.
-  if (!item.is_loss && (item.peer->notices.waiting += cost_of(item)) > 2 * wire::Notice::window)
+  if (!item.is_loss && waiting > 2 * wire::Notice::window)
     throw Error("it sent more notices than it had room for");
+  waiting += cost_of(item);
   if (items_.empty()) ::eventfd_write(flag_.get(), 1);
-  cost_ += cost_of(item);
   items_.push_back(std::move(item));
-  if (cost_ > max_cost && !std::exchange(has_overflowed_, true))
-    os::log(LogLevel::warning, "1 GiB of events are unread, so the oldest are dropped; call next_event()");
-  while (cost_ > max_cost) pop();
   changed_.notify_one();
 }
 
-Inbox::Item Inbox::pop() {
-  Item item = std::move(items_.front());
-  items_.pop_front();
-  cost_ -= cost_of(item);
-  if (item.is_loss) return item;
-  auto& [waiting, read] = item.peer->notices;
+void Inbox::note_taken(const Item& item) {
+  auto& [waiting, taken, has_gone] = item.peer->unread;
   waiting -= cost_of(item);
-  if ((read += cost_of(item)) >= wire::Notice::window / 64)
-    item.peer->send(wire::NoticesRead{static_cast<std::uint32_t>(std::exchange(read, 0))});
-  return item;
+  if (has_gone) {
+    left_behind_ -= cost_of(item);
+  } else if ((taken += cost_of(item)) >= wire::Notice::window / 64) {
+    item.peer->send(wire::NoticesRead{static_cast<std::uint32_t>(std::exchange(taken, 0))});
+  }
+}
+
+void Inbox::note_gone(peers::Peer& peer) {
+  const std::lock_guard lock(mutex_);
+  peer.unread.has_gone = true;
+  if ((left_behind_ += peer.unread.waiting) <= max_left_behind) return;
+  os::log(LogLevel::warning,
+          "peers that have gone have left 1 GiB of unread events, so the older half is dropped; call "
+          "next_event()");
+  std::erase_if(items_, [&](const Item& item) {
+    const bool goes = item.peer->unread.has_gone && left_behind_ > max_left_behind / 2;
+    if (goes) note_taken(item);
+    return goes;
+  });
 }
 
 }  // namespace peerlane::messaging

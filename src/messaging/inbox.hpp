@@ -27,13 +27,14 @@ class Inbox {
 
  private:
   void push(Item item);
-  Item pop();
+  /// Needs the lock.
+  void note_taken(const Item& item);
+  void note_gone(peers::Peer& peer);
 
   mutable std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<Item> items_;
-  std::int64_t cost_ = 0;
-  bool has_overflowed_ = false;
+  std::int64_t left_behind_ = 0;
   os::Fd flag_;  ///< Gone once closed.
 };
 

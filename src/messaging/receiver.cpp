@@ -109,7 +109,7 @@ void Receiver::post(SharedReceive receive) {
     receive->fail(posting.peer->loss());
     return turn.drop(std::move(receive));
   }
-  if (inbound_.is_stalled) inbound_.peer->send(wire::Wanted{posting.tag});
+  if (inbound_.is_stalled && !use_spare_wish(posting.tag)) inbound_.peer->send(wire::Wanted{posting.tag});
   if (!receive->is_ready || posting.bytes() > wire::Envelope::max_body_bytes || !in_place(*posting.view))
     is_attentive_ = true;
   receive->note_wait(transfer::Awaited::Kind::message);
@@ -121,6 +121,7 @@ void Receiver::sweep() {
   Turn turn(*this, Turn::By::control_thread);
   std::erase_if(posted_, [&](const auto& entry) {
     if (!entry.second->fail_if_stopped()) return false;
+    if (inbound_.is_stalled) inbound_.spare_wishes.insert(entry.first);
     turn.drop(entry.second);
     return true;
   });
@@ -202,6 +203,7 @@ void Receiver::on(const peers::SharedPeer& from, const wire::Stalled& stalled) {
   const Turn turn(*this, Turn::By::control_thread);
   hear(from);
   inbound_.is_stalled = stalled.is_stalled;
+  inbound_.spare_wishes.clear();
   if (!stalled.is_stalled) return;
   for (const auto& [tag, receive] : posted_) from->send(wire::Wanted{tag});
 }
@@ -265,8 +267,11 @@ void Receiver::arrive(const EnvelopeView& envelope, Turn& turn) {
                                      : turn.deliver(std::move(*receive), keep(envelope));
 }
 
+bool Receiver::use_spare_wish(std::int64_t tag) { return !inbound_.spare_wishes.extract(tag).empty(); }
+
 void Receiver::hold_unreceived(const EnvelopeView& envelope) {
   if (unreceived_cost_ > max_unreceived_cost) throw Error("it sent far more messages than it had credit for");
+  use_spare_wish(envelope.tag);
   unreceived_cost_ += wire::Envelope::cost(envelope.body.size());
   unreceived_.emplace(envelope.tag, keep(envelope));
 }

@@ -3,6 +3,7 @@
 #include <map>
 #include <mutex>
 
+#include <set>
 #include "messaging/delivery.hpp"
 #include "messaging/slip.hpp"
 
@@ -57,6 +58,9 @@ class Receiver : public std::enable_shared_from_this<Receiver> {
     std::uint64_t next_serial = 1;
     std::int64_t credit_owed = 0;
     bool is_stalled = false;
+    /// The tags that were `Wanted` for receives which have since been cancelled. The sender still honours
+    /// them.
+    std::multiset<std::int64_t> spare_wishes{};
     /// The receives that are fetching parcels, by serial.
     std::map<std::uint64_t, std::weak_ptr<transfer::Status>> fetching{};
   };
@@ -68,6 +72,7 @@ class Receiver : public std::enable_shared_from_this<Receiver> {
   void hear(const peers::SharedPeer& from);
   void drain_ring(Turn& turn);
   void arrive(const EnvelopeView& envelope, Turn& turn);
+  bool use_spare_wish(std::int64_t tag);
   void hold_unreceived(const EnvelopeView& envelope);
   Arrival keep(const EnvelopeView& envelope) const;
   std::optional<Arrival> take_unreceived(Receive& receive);

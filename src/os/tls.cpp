@@ -94,7 +94,10 @@ struct Tls::Callbacks {
   }
 };
 
-void Tls::Free::operator()(ssl_st* session) const { SSL_free(session); }
+void Tls::Free::operator()(ssl_st* session) const {
+  const NoFork no_fork;
+  SSL_free(session);
+}
 
 Tls::Tls(const Fd& socket, const Key& key, Role role) : socket_(socket), key_(key) {
   const NoFork no_fork;

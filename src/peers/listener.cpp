@@ -70,18 +70,22 @@ void Listener::pause(const os::Fd& listener) {
 
 void Listener::accept_from(const os::Fd& listener) {
   if (visitors_.size() >= room_for_visitors() && !dismiss_slowest()) return pause(listener);
-  if (!spare_) spare_ = os::spare_descriptor();
+  keep_a_spare();
   try {
     receive(os::accept_from(listener));
     is_short_of_descriptors_ = false;
   } catch (const Error& error) {
     if (dismiss_slowest()) return;
-    if (!visitors_.empty() || !spare_) return pause(listener);
     if (!std::exchange(is_short_of_descriptors_, true)) os::log(LogLevel::warning, "{}", error.what());
+    if (!visitors_.empty() || !spare_) return pause(listener);
     // Makes room to tell the visitor so, which would otherwise wait out its timeout.
     spare_ = {};
     receive(os::accept_from(listener), fmt::format("at the side that listens, {}", error.what()));
   }
+}
+
+void Listener::keep_a_spare() {
+  if (!spare_) spare_ = os::spare_descriptor();
 }
 
 void Listener::receive(os::Fd socket, std::string obstacle) {
@@ -93,8 +97,11 @@ void Listener::receive(os::Fd socket, std::string obstacle) {
 }
 
 bool Listener::dismiss_slowest() {
-  const auto slowest = std::ranges::find_if(visitors_, [now = os::Clock::now()](const Visitor& visitor) {
-    return now - visitor.since >= (visitor.transcript ? time_to_prove : time_to_greet);
+  const auto slowest = std::ranges::find_if(visitors_, [now = os::Clock::now()](Visitor& visitor) {
+    if (now - visitor.since < (visitor.transcript ? time_to_prove : time_to_greet)) return false;
+    // It may be this thread that is late.
+    return std::exchange(visitor.had_a_last_chance, true) ||
+           !visitor.socket->wait(os::ByteStream::Flow::in, now);
   });
   if (slowest == visitors_.end()) return false;
   dismiss(slowest);
@@ -198,6 +205,7 @@ void Listener::admit_again(const Visitor& visitor, const wire::Proof& proof) {
 Listener::Visitor Listener::dismiss(Visit visit) {
   reactor_.unwatch(visit->socket->fd().get());
   reactor_.cancel(visit->patience);
+  if (!spare_) reactor_.post([this] { keep_a_spare(); });
   Visitor visitor = std::move(*visit);
   visitors_.erase(visit);
   return visitor;

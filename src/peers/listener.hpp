@@ -38,6 +38,7 @@ class Listener {
     /// Why it will be refused, whatever it says.
     std::string obstacle;
     os::Deadline since = os::Clock::now();
+    bool had_a_last_chance = false;
     os::Reactor::Timer patience{};
     wire::FrameReader reader{wire::max_handshake_bytes};
     wire::Hello hello{};
@@ -49,6 +50,7 @@ class Listener {
   /// A connection that stays in the backlog would wake this thread without end.
   void pause(const os::Fd& listener);
   void accept_from(const os::Fd& listener);
+  void keep_a_spare();
   void receive(os::Fd socket, std::string obstacle = {});
   /// False if none has had its time yet.
   bool dismiss_slowest();

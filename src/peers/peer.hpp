@@ -103,12 +103,13 @@ class Peer {
   /// The data sockets that it has asked for, and that are still being dialled.
   std::atomic<int> dials_for_it = 0;
 
-  /// The cost of its notices that wait in the inbox, and of those read since it was last told. The inbox
-  /// guards it.
+  /// The inbox's account of its events, under the inbox's lock.
   struct {
     std::int64_t waiting = 0;
-    std::int64_t read = 0;
-  } notices;
+    /// Since the peer was last told.
+    std::int64_t taken = 0;
+    bool has_gone = false;
+  } unread;
 
  private:
   friend class Roster;

@@ -35,14 +35,16 @@ void check_notice(const Errand& errand, const Itinerary& itinerary) {
 }
 
 sync::Turnstile::Pass Traffic::enter() {
-  constexpr std::uint32_t max_in_flight = 1 << 18;
   sync::Turnstile::Pass pass = in_flight.enter();
   if (!pass) throw Error("the context is closed");
-  if (in_flight.count() > max_in_flight) {
-    throw Unsupported(fmt::format(
-        "a context has {} transfers, sends and receives in flight at most; wait for some", max_in_flight));
-  }
   return pass;
+}
+
+void Traffic::check_room() const {
+  constexpr std::uint32_t max_in_flight = 1 << 18;
+  if (in_flight.count() < max_in_flight) return;
+  throw Unsupported(fmt::format(
+      "a context has {} transfers, sends and receives in flight at most; wait for some", max_in_flight));
 }
 
 void Traffic::finish(Status& status) const {

@@ -36,8 +36,11 @@ struct Traffic {
   /// Shutting it cancels them.
   sync::Turnstile in_flight{};
 
-  /// Throws once it is shut, or if too many are inside.
+  /// Throws once it is shut.
   sync::Turnstile::Pass enter();
+
+  /// For a call that starts something; what is in flight must be able to finish. Throws `Unsupported`.
+  void check_room() const;
   /// Closing drops the peers too, but they are not the cause.
   void fail(Status& status, const os::Failure& failure) const {
     status.fail(in_flight.is_shut() ? context_closed() : failure);

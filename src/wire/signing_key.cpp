@@ -13,6 +13,11 @@ using Operation = std::unique_ptr<EVP_MD_CTX, decltype(&EVP_MD_CTX_free)>;
 
 Operation new_operation() { return {EVP_MD_CTX_new(), EVP_MD_CTX_free}; }
 
+void free_key(EVP_PKEY* key) {
+  const os::NoFork no_fork;
+  EVP_PKEY_free(key);
+}
+
 const unsigned char* bytes_of(std::string_view text) {
   return reinterpret_cast<const unsigned char*>(text.data());
 }
@@ -22,8 +27,7 @@ const unsigned char* bytes_of(std::string_view text) {
 SigningKey::SigningKey() {
   const std::string seed = encode(random_bits(), random_bits());
   const os::NoFork no_fork;
-  key_ = {EVP_PKEY_new_raw_private_key(EVP_PKEY_ED25519, nullptr, bytes_of(seed), seed.size()),
-          EVP_PKEY_free};
+  key_ = {EVP_PKEY_new_raw_private_key(EVP_PKEY_ED25519, nullptr, bytes_of(seed), seed.size()), free_key};
   std::size_t size = public_key_.size();
   if (!key_ || EVP_PKEY_get_raw_public_key(key_.get(), public_key_.data(), &size) != 1)
     throw Error("OpenSSL cannot make an Ed25519 key");

@@ -28,6 +28,24 @@ TEST(FaultLimits, NoticesAreRefusedWhileTooManyAreUnreadAndNoneIsLost) {
   EXPECT_EQ(receiver.context.next_event(patience).value().data, "last");
 }
 
+TEST(FaultLimits, ReceivesThatAreCancelledDoNotWidenTheWindow) {
+  Conversation both({Path::two_contexts});
+  const CapturedLog of_the_unfinished;
+  const View message = both.far.view(bytes_at(0, eager_limit));
+  const View buffer = both.near.view(bytes_at(0, eager_limit));
+  for (std::int64_t sent = 0; sent <= window; sent += eager_limit) both.far.peer().send(message);
+  Conversation::catch_up(both.far, both.near);
+  for (int round = 0; round < 100; ++round)
+    ASSERT_TRUE(both.near.peer().recv(buffer, {.tag = 1}).cancel(patience));
+  Conversation::catch_up(both.far, both.near);
+
+  EXPECT_TRUE(succeeds(both.far.peer().send(message, {.tag = 1})));
+  const Transfer second = both.far.peer().send(message, {.tag = 1});
+  EXPECT_TRUE(stays_pending(second));
+  for (int round = 0; round < 2; ++round) EXPECT_TRUE(succeeds(both.near.peer().recv(buffer, {.tag = 1})));
+  EXPECT_TRUE(succeeds(second));
+}
+
 TEST(FaultLimits, PeersThatHaveGoneKeepNoDescriptorThoughTheirEventsAreUnread) {
   const auto descriptors = [] {
     return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
@@ -63,9 +81,8 @@ TEST(LimitsHuge, TransfersInFlight) {
   const Signal signal = context.signal();
   for (int waiting = 0; waiting < 1 << 18; ++waiting) signal.when(1);
   EXPECT_TRUE(throws<Unsupported>([&] { signal.when(1); }, {"262144", "in flight"}));
-  Context other;
-  Signal(other.open(signal.share(), patience)).post().wait(patience);
-  EXPECT_TRUE(eventually_stops_throwing<Unsupported>([&] { signal.when(1).wait(patience); }));
+  signal.post().wait(patience);
+  EXPECT_TRUE(succeeds(signal.when(1)));
 }
 
 TEST(LimitsHuge, Shares) {

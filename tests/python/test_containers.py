@@ -1,6 +1,7 @@
 """Surroundings that are less friendly than a developer's machine. Each gets the best lane that works."""
 
 import os
+import re
 import subprocess
 from contextlib import ExitStack
 
@@ -65,9 +66,8 @@ def routes_between(asker, owner):
 
 
 def assert_shm_without_ptrace(routes):
-    assert routes["allocated"].startswith("shm: ") and "mapp" in routes["allocated"].splitlines()[0]
-    assert routes["ordinary"].startswith("shm: ") and "ring" in routes["ordinary"].splitlines()[0]
-    assert "ptrace" in routes["ordinary"]
+    assert re.match("shm: .*mapp", routes["allocated"])
+    assert re.match(r"shm: .*ring[\s\S]*ptrace", routes["ordinary"])
 
 
 @pytest.mark.parametrize("under", [[*UNSHARE, "--ipc", "--uts"], WITHOUT_DEV_SHM], ids=["ipc", "no /dev/shm"])
@@ -161,6 +161,6 @@ def test_each_shortage_of_descriptors_is_named_and_passes(container, short, lane
         try:
             outcomes.append(np.array_equal(asker.get("ctx.open(token).numpy()", token=token), expected))
         except peerlane.Error as error:
-            assert "ulimit -n" in str(error), free
-            outcomes.append(None)
-    assert False not in outcomes and None in outcomes and outcomes[-1]
+            outcomes.append("named" if "ulimit -n" in str(error) else f"with {free} free: {error}")
+    assert set(outcomes) == {True, "named"}
+    assert outcomes[-1] is True
