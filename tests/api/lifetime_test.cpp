@@ -1,8 +1,8 @@
 // What keeps memory alive, what lets it go, and what a context leaves behind.
 
-#include <filesystem>
 #include <future>
 
+#include "support/footprint.hpp"
 #include "support/link.hpp"
 #include "support/network.hpp"
 
@@ -28,10 +28,6 @@ class Watched {
  private:
   std::weak_ptr<Bytes> memory_;
 };
-
-std::ptrdiff_t open_descriptors() {
-  return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
-}
 
 void read_far(FarSite& reader, const std::string& token) {
   const Bytes seen = reader.call(

@@ -123,17 +123,6 @@ TEST(Events, NoPeerGetsANoticeIfOneOfThemFails) {
   EXPECT_EQ(revoking.next_notice(0s), std::nullopt);
 }
 
-/// Expects one "lost" event, for `peer`, and no other.
-void expect_lost(Context& context, const Peer& peer) {
-  const std::optional<Event> event = context.next_event(patience);
-  ASSERT_TRUE(event);
-  EXPECT_EQ(event->kind, Event::Kind::lost);
-  EXPECT_EQ(event->peer, peer);
-  EXPECT_NE(event->data, "");
-  EXPECT_FALSE(peer.connected());
-  EXPECT_FALSE(context.next_event(moment));
-}
-
 using Loss = WiredTest;
 
 TEST_P(Loss, AKilledPeerFailsWhatWaitsOnItAndNothingElse) {

@@ -37,6 +37,16 @@ testing::AssertionResult stays_pending(const Transfer& transfer) {
   return throws<Timeout>([&] { transfer.wait(moment); });
 }
 
+void expect_lost(Context& context, const Peer& peer) {
+  const std::optional<Event> event = context.next_event(patience);
+  ASSERT_TRUE(event);
+  EXPECT_EQ(event->kind, Event::Kind::lost);
+  EXPECT_EQ(event->peer, peer);
+  EXPECT_NE(event->data, "");
+  EXPECT_FALSE(peer.connected());
+  EXPECT_FALSE(context.next_event(moment));
+}
+
 bool eventually(const std::function<bool()>& condition) {
   const auto deadline = std::chrono::steady_clock::now() + patience;
   while (!condition()) {

@@ -42,6 +42,9 @@ testing::AssertionResult fails_with(const Transfer& transfer) {
 /// Whether the transfer is still not done after a `moment`.
 testing::AssertionResult stays_pending(const Transfer& transfer);
 
+/// Expects one "lost" event, for `peer`, and no other.
+void expect_lost(Context& context, const Peer& peer);
+
 /// Polls until `condition` holds, or `patience` runs out.
 bool eventually(const std::function<bool()>& condition);
 

@@ -114,4 +114,9 @@ std::vector<Wiring> gpu_wirings() {
           {Path::network, Memory::gpu, Memory::gpu}};
 }
 
+std::vector<Wiring> between_processes(std::vector<Wiring> wirings) {
+  std::erase_if(wirings, [](const Wiring& wiring) { return wiring.place() == Place::this_process; });
+  return wirings;
+}
+
 }  // namespace peerlane::test

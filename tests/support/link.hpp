@@ -100,6 +100,8 @@ class GpuTest : public testing::Test {
 /// One wiring for each way in which far host memory, or far GPU memory, is reached.
 std::vector<Wiring> host_wirings();
 std::vector<Wiring> gpu_wirings();
+/// Those whose far side is a process of its own.
+std::vector<Wiring> between_processes(std::vector<Wiring> wirings);
 
 }  // namespace peerlane::test
 

@@ -124,6 +124,11 @@ void Process::kill() {
   if (alive() && ::kill(pid_, SIGKILL) == 0) wait_for(std::exchange(pid_, 0));
 }
 
+bool Process::has_stopped() const {
+  siginfo_t news{};
+  return alive() && waitid(P_PID, pid_, &news, WSTOPPED | WNOHANG | WNOWAIT) == 0 && news.si_pid != 0;
+}
+
 std::uintptr_t Process::offset_of(Handler handler) {
   return reinterpret_cast<std::uintptr_t>(handler) - code_origin();
 }
@@ -132,7 +137,7 @@ Message Process::exchange(Message& request) const {
   { const os::OrderedByPeer before_its_effects{}; }
   std::optional<Message> reply = send_message(socket_, request) ? receive_message(socket_) : std::nullopt;
   const os::OrderedByPeer after_its_effects{};
-  if (!reply) throw std::runtime_error("the far process died");
+  if (!reply) throw Died();
   if (!reply->take<bool>()) throw std::runtime_error("in the far process: " + reply->take<std::string>());
   return std::move(*reply);
 }

@@ -3,6 +3,7 @@
 #include <sys/types.h>
 
 #include <cstdint>
+#include <stdexcept>
 #include <string_view>
 #include <tuple>
 #include <type_traits>
@@ -18,6 +19,11 @@ class Process {
   /// The argument that makes `main` call `serve`.
   static constexpr std::string_view flag = "--serve-parent";
   static int serve();
+
+  /// What a call throws that gets no answer.
+  struct Died : std::runtime_error {
+    Died() : std::runtime_error("the far process died") {}
+  };
 
   Process();
   Process(const Process&) = delete;
@@ -52,6 +58,8 @@ class Process {
   void kill();
 
   bool alive() const { return pid_ != 0; }
+  /// It has frozen itself, and has not been thawed since.
+  bool has_stopped() const;
 
  private:
   using Handler = void (*)(Message& request, Message& reply);
