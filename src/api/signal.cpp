@@ -64,8 +64,7 @@ std::function<void(transfer::Status&)> detail::posting(const Signal& signal, std
   return [near = handle.near, far = handle.far, count](transfer::Status& status) {
     if (status.has_failed()) return;
     if (near) return near->add(count);
-    if (far->is_known_revoked())
-      return status.fail(far->peer->is_lost() ? far->peer->loss() : shares::revoked_signal());
+    if (far->is_known_revoked()) return status.fail(far->peer->loss_or(shares::revoked_signal()));
     far->peer->send(wire::Post{far->id, count});
   };
 }

@@ -1,5 +1,7 @@
 #include "peers/cord.hpp"
 
+#include <poll.h>
+
 #include "peerlane/error.hpp"
 #include "wire/peer_messages.hpp"
 
@@ -28,6 +30,12 @@ bool Cord::is_flushed() const {
 void Cord::shut() {
   const std::lock_guard lock(mutex_);
   for (const SharedStrand& strand : strands_) strand->stream_->shut();
+}
+
+bool Cord::has_hung_up() const {
+  const std::lock_guard lock(mutex_);
+  return strands_.empty() || (!may_resume_ && os::wait_for_fd(strands_.front()->stream_->fd().get(),
+                                                              POLLRDHUP, os::Clock::now()));
 }
 
 void Cord::attach(const SharedStrand& strand, os::Task on_ready) {

@@ -61,6 +61,8 @@ class Cord {
   bool runs_on_rdma() const { return runs_on_rdma_; }
   /// Breaks every strand, which wakes the control thread.
   void shut();
+  /// True if it has ended for good, though the control thread may still be reading what came before.
+  bool has_hung_up() const;
 
   // The rest is for the control thread, but for attaching the first strand.
 

@@ -14,16 +14,16 @@ class FarHold {
   /// Throws `Revoked` or `PeerLost`.
   explicit FarHold(const Leg& leg) {
     for (const shares::HeldLease* lease : leg.leases) {
-      if (!leases_.emplace_back(lease->enter())) shares::revoked_share().raise();
+      if (!leases_.emplace_back(lease->enter())) refuse(leg);
     }
     for (const auto& mapping : leg.mappings) {
-      if (mappings_.emplace_back(mapping.lock())) continue;
-      leg.peer->throw_if_lost();
-      shares::revoked_share().raise();
+      if (!mappings_.emplace_back(mapping.lock())) refuse(leg);
     }
   }
 
  private:
+  [[noreturn]] static void refuse(const Leg& leg) { leg.peer->loss_or(shares::revoked_share()).raise(); }
+
   std::vector<sync::Turnstile::Pass> leases_;
   std::vector<std::shared_ptr<const shares::Mapping>> mappings_;
 };

@@ -121,7 +121,7 @@ std::optional<os::Failure> Run::cause_to_stop() const {
     if (peer->is_lost()) return peer->loss();
   }
   for (const auto& share : itinerary().shares) {
-    if (share->lease && share->lease->is_revoked()) return shares::revoked_share();
+    if (share->lease && share->lease->is_revoked()) return share->peer->loss_or(shares::revoked_share());
   }
   return std::nullopt;
 }
