@@ -115,7 +115,7 @@ os::SharedSocket Dialler::dial_again(const SharedPeer& peer, const Errand& erran
   const Rail* needed = errand.purpose != wire::Purpose::strand ? rail : nullptr;
   Call::Wish wish{{.target = terms.context,
                    .purpose = errand.purpose,
-                   .credential = terms.session,
+                   .credential = ~terms.session,
                    .lane = errand.lane,
                    .link = errand.link,
                    .encrypts = self_.encrypts},

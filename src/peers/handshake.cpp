@@ -102,7 +102,7 @@ Terms Meeting::agree(const Transcript& transcript, const wire::Introduction& our
   terms.context = theirs.context;
   terms.name = wire::name_of(theirs.context);
   terms.is_dialler = is_dialler;
-  terms.session = transcript.session();
+  terms.session = is_dialler ? ~transcript.session() : transcript.session();
   terms.session_key = transcript.session_key();
   terms.wished_lanes = terms.own_lanes = lanes;
   terms.peer_lanes = theirs.lanes;

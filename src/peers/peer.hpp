@@ -20,6 +20,7 @@ struct Terms {
   wire::ContextId context{};
   std::string name;
   /// Both ends derive these two. They authenticate data sockets and bind proofs to this connection.
+  /// The dialler keeps the number's complement, since a context that dials itself has both ends.
   std::uint64_t session = 0;
   wire::Bits128 session_key{};
   /// The connection was made with a context's address rather than a token.
