@@ -144,4 +144,19 @@ void Shelf::remove_later(std::uint64_t id, os::Deadline when) {
   });
 }
 
+void Shelf::retire_grant(Share& share, std::uint64_t session) {
+  const auto grant = share.grants.find(session);
+  if (grant == share.grants.end()) return;
+  GrantedLease* lease = grant->second.get();
+  if (lease != nullptr) lease->revoke();
+  if (lease == nullptr || lease->has_ended()) return void(share.grants.erase(grant));
+  if (lease->will_never_end()) return;
+  // A lost peer may only be frozen, so its lease stays for `revoke` to wait on. But the share may never be
+  // revoked, and the lease holds the peer's table and its pidfd.
+  reactor_.at(os::Clock::now() + std::chrono::milliseconds(100), [this, id = share.id, session] {
+    const std::lock_guard lock(mutex_);
+    if (const auto standing = find(id)) retire_grant(*standing, session);
+  });
+}
+
 }  // namespace peerlane::shares

@@ -161,11 +161,8 @@ void Shelf::on_loss(const peers::Peer& peer) {
   lessees_.erase(session);
   std::erase_if(awaited_names_, [&](const auto& entry) { return entry.second.peer.lock().get() == &peer; });
   for (const auto& [id, share] : shares_) {
-    const auto grant = share->grants.find(session);
-    if (grant == share->grants.end()) continue;
-    // A lost peer may only be frozen. If it is in mid-copy, its lease stays for `revoke` to wait on.
-    if (grant->second) grant->second->revoke();
-    if (!grant->second || grant->second->has_ended()) share->grants.erase(grant);
+    if (!share->grants.contains(session)) continue;
+    retire_grant(*share, session);
     if (share->listing.signal) orphaned.push_back(share->listing.signal);
   }
   // One that closed has posted all that it meant to, and others may post the rest, by any share of the

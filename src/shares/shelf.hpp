@@ -61,6 +61,8 @@ class Shelf {
   void shut(Share& share);
   bool try_to_remove(Share& share);
   void remove_later(std::uint64_t id, os::Deadline when);
+  /// Ends a lost peer's grant: now, or once it has left its lease.
+  void retire_grant(Share& share, std::uint64_t session);
 
   const peers::Identity& self_;
   os::Reactor& reactor_;
