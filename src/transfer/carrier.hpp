@@ -25,6 +25,8 @@ class Carrier {
   /// throws, bytes of a put may still be on their way.
   bool exchange(const Chunk& chunk);
 
+  void while_waiting(os::Task task) { link_.while_waiting(std::move(task)); }
+
   std::uint64_t number() const { return number_; }
   os::Duration round_trip() const { return round_trip_; }
   /// Its rail has been cut since it was made.

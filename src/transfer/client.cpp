@@ -77,14 +77,17 @@ class Client::Worker {
       lock.lock();
       if (failure) line_->note_no_link(post_, *failure);
     }
-    if (carrier_) line_->note_link_made(post_);
-    return carrier_ != nullptr;
+    if (!carrier_) return false;
+    carrier_->while_waiting(dropping_stopped_jobs());
+    line_->note_link_made(post_);
+    return true;
   }
 
   std::optional<os::Failure> connect() {
     carrier_ = nullptr;
     try {
-      auto [link, number] = client_.connect(line_->peer, rail_, [this] { drop_stopped_jobs(); });
+      auto [link, number] = client_.connect(line_->peer, rail_, dropping_stopped_jobs());
+      link.while_waiting(dropping_stopped_jobs());
       carrier_ = std::make_unique<Carrier>(std::move(link), number, rail_.lane(), line_->kind.relay);
       rail_.note_working();
       return std::nullopt;
@@ -96,11 +99,13 @@ class Client::Worker {
     }
   }
 
-  /// So that cancelling does not wait for a link to be made.
-  void drop_stopped_jobs() const {
-    std::vector<Line::Job> dropped_after_unlocking;
-    const std::lock_guard lock(client_.mutex_);
-    dropped_after_unlocking = line_->take_stopped();
+  /// So that a job which has not begun is cancelled even while every worker waits for the peer.
+  os::Task dropping_stopped_jobs() const {
+    return [&mutex = client_.mutex_, line = line_] {
+      std::vector<Line::Job> dropped_after_unlocking;
+      const std::lock_guard lock(mutex);
+      dropped_after_unlocking = line->take_stopped();
+    };
   }
 
   void move_next(Lock& lock) {

@@ -113,6 +113,7 @@ bool Link::await(const std::function<bool(os::Deadline)>& wait, const copier::St
   constexpr std::chrono::milliseconds turn{10};
   for (os::Duration waited{}; !wait(os::Clock::now() + turn); waited += turn) {
     if (stop && stop()) return false;
+    if (idle_) idle_();
     if (waited >= patience_) {
       peer_->drop(fmt::format("a transfer made no progress for {:g} s, the peer_timeout",
                               Seconds(patience_).count()));

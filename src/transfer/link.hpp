@@ -27,6 +27,9 @@ class Link {
   os::Duration patience() const { return patience_; }
   const peers::SharedPeer& peer() const { return peer_; }
 
+  /// `task` runs now and then while the link waits for the peer.
+  void while_waiting(os::Task task) { idle_ = std::move(task); }
+
   template <class Message>
   void send(const Message& message) {
     std::string bytes = wire::to_frame(message).on_the_wire();
@@ -75,6 +78,7 @@ class Link {
   std::unique_ptr<lanes::Channel> channel_;
   peers::SharedPeer peer_;
   os::Duration patience_;
+  os::Task idle_;
   std::vector<iovec> batch_;
 };
 
