@@ -13,13 +13,14 @@ CXX_FOLDERS := include src cli python examples tests bench
 FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
 
 .NOTPARALLEL:
-.PHONY: help demo release dev package test test-cpp test-python test-install test-rdma asan tsan \
+.PHONY: help demo release dev package test test-cpp test-python test-install test-rdma chaos asan tsan \
         lint lint-format lint-python lint-includes lint-tidy format clean
 
 help:
 	@echo "make demo       build, and move a KV cache between two processes"
 	@echo "make test       run the C++, Python and packaging tests"
 	@echo "make test-rdma  run the C++ tests on this machine's RDMA devices, or on Soft-RoCE in QEMU"
+	@echo "make chaos      run random operations under random faults, for CHAOS_SECONDS"
 	@echo "make asan       run the C++ tests under ASan and UBSan; likewise tsan"
 	@echo "make lint       check formatting, types and includes, and run clang-tidy"
 	@echo "make format     format the C++ and the Python"
@@ -42,6 +43,14 @@ test-cpp: dev
 
 test-rdma: dev
 	scripts/check-rdma.sh
+
+# By default with the GPU and the NICs simulated. CHAOS_FLAGS=--gpu CHAOS_LIBRARIES= takes a real GPU.
+CHAOS_SECONDS ?= 60
+CHAOS_FLAGS ?= --rdma $(if $(wildcard build/dev/sim/libcuda.so.1),--gpu)
+CHAOS_LIBRARIES ?= build/dev/sim:build/dev/sim-verbs
+chaos: dev
+	$(CHAOS_LIBRARIES:%=LD_LIBRARY_PATH=%) scripts/in-own-network build/dev/tests/chaos/peerlane_chaos \
+	  --seconds $(CHAOS_SECONDS) $(CHAOS_SEED:%=--seed %) $(CHAOS_FLAGS)
 
 # Builds the examples as a separate project, against an installed copy.
 test-install: dev

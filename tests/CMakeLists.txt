@@ -23,7 +23,13 @@ endif()
 
 # Tests of the public API. The program is its own far process, so it can be copied to another machine.
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
-file(GLOB test_sources CONFIGURE_DEPENDS api/*.cpp conformance/*.cpp network/*.cpp)
+list(FILTER support_sources EXCLUDE REGEX "/main\\.cpp$")
+add_library(peerlane_test_support STATIC ${support_sources})
+precompile_common_headers(peerlane_test_support <fmt/core.h> <gtest/gtest.h>)
+target_include_directories(peerlane_test_support PUBLIC . ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(peerlane_test_support PUBLIC peerlane_static fmt::fmt GTest::gtest ${CMAKE_DL_LIBS})
+
+file(GLOB test_sources CONFIGURE_DEPENDS api/*.cpp conformance/*.cpp faults/*.cpp network/*.cpp)
 add_library(peerlane_test_cases OBJECT ${test_sources})
 target_include_directories(peerlane_test_cases PRIVATE . ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(peerlane_test_cases PRIVATE fmt::fmt GTest::gtest)
@@ -32,14 +38,15 @@ precompile_common_headers(peerlane_test_cases <fmt/core.h> <gtest/gtest.h>)
 # Optimising the test cases takes longer than running them.
 target_compile_options(peerlane_test_cases PRIVATE -O0)
 
-add_executable(peerlane_tests ${support_sources})
-precompile_common_headers(peerlane_tests <fmt/core.h> <gtest/gtest.h>)
-target_include_directories(peerlane_tests PRIVATE . ${PROJECT_SOURCE_DIR}/src)
-
-target_link_libraries(peerlane_tests PRIVATE peerlane_test_cases peerlane_static fmt::fmt GTest::gtest ${CMAKE_DL_LIBS})
+add_executable(peerlane_tests support/main.cpp)
+target_link_libraries(peerlane_tests PRIVATE peerlane_test_cases peerlane_test_support)
+# For faults/tripwire.cpp.
+target_link_options(peerlane_tests PRIVATE LINKER:--wrap=sendmsg)
 add_dependencies(peerlane_tests peerlane_sim_verbs)
 if(PEERLANE_FATBIN)
   add_subdirectory(channels)
 endif()
+
+add_subdirectory(chaos)
 
 include(suites.cmake)

@@ -49,6 +49,15 @@ TEST(Peers, BothSidesMayDialAtOnce) {
   }
 }
 
+TEST(Peers, BothEndsOfAConnectionToOneselfOpenOneRegion) {
+  Site site;
+  const Bytes expected = reference_of(rows).gather(site.arena.fill(1));
+  site.view(rows).share({.name = "rows"});
+  const Peer dialled = site.context.connect(site.context.address(), {.timeout = patience});
+  for (const Peer& end : {dialled, site.context.accept(patience)})
+    EXPECT_TRUE(same_bytes(contents(end.open("rows", patience)), expected));
+}
+
 TEST(Peers, ConnectWithNoTimeToWaitPolls) {
   Context context;
   FarSite far;
