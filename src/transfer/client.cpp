@@ -253,11 +253,9 @@ void Client::staff(const SharedLine& line, std::unique_lock<std::mutex> lock) {
   const std::string troubles = stranded.empty() ? "" : line->troubles();
   lock.unlock();
   for (const Line::Job& job : stranded) {
-    job.chunk.work->fail(peer.is_lost()
-                             ? peer.loss()
-                             : os::Failure{os::Failure::Kind::other,
-                                           fmt::format("no {} link to peer {} works: {}",
-                                                       to_string(line->kind.lane), peer.name(), troubles)});
+    job.chunk.work->fail(peer.loss_or(
+        {os::Failure::Kind::other,
+         fmt::format("no {} link to peer {} works: {}", to_string(line->kind.lane), peer.name(), troubles)}));
   }
 }
 
