@@ -36,6 +36,7 @@ Outcome Member::outcome_of(const std::function<void()>& calls) const {
   } catch (const Error& error) {
     if (typeid(error) != typeid(Error)) throw;
     if (is_closing_) return Outcome::closed;
+    // Such as a link that was reset while it was being made.
     if (std::getenv("PEERLANE_LOG") != nullptr) fmt::print(stderr, "failed: {}\n", error.what());
     return Outcome::failed;
   }
@@ -55,6 +56,14 @@ Outcome Member::run(Operation operation, Dice& dice, const std::function<Transfe
     transfer.wait(patience);
     board.tally.add(transfer.lane(), transfer.nbytes());
   });
+}
+
+void Member::revoke(const Text& token) {
+  fence(Operation::revoke, [&] { context.revoke(token.get(), patience); });
+}
+
+void Member::close_region(Buffer& buffer) {
+  fence(Operation::close_region, [region = buffer.give_up_region()] { region.close(patience); });
 }
 
 void Member::fence(Operation operation, const std::function<void()>& end_share) {

@@ -22,8 +22,9 @@ class Member {
   Outcome run(Operation operation, Dice& dice, const std::function<Transfer()>& start,
               const std::function<bool()>& give_up = {});
 
-  /// Returns once no peer touches what `end_share` ends, if need be because the whole context has closed.
-  void fence(Operation operation, const std::function<void()>& end_share);
+  /// These return once no peer touches the memory, if need be because the whole context has closed.
+  void revoke(const Text& token);
+  void close_region(Buffer& buffer);
 
   void close();
   bool is_closing() const { return is_closing_; }
@@ -35,6 +36,7 @@ class Member {
 
  private:
   Outcome outcome_of(const std::function<void()>& calls) const;
+  void fence(Operation operation, const std::function<void()>& end_share);
 
   std::atomic<bool> is_closing_ = false;
   std::atomic<bool> has_closed_ = false;

@@ -66,7 +66,7 @@ class Owner {
     const bool has_arrived = is_intact();
     member_.notices.on(offer_.serial,
                        [has_arrived](const Peer&) { require_arrival(has_arrived, "a notice"); });
-    member_.fence(Operation::revoke, [&] { member_.context.revoke(offer_.signal_token.get(), patience); });
+    member_.revoke(offer_.signal_token);
     if (signal->value() == 0) return;
     require_arrival(has_arrived, "a signal");
     if (signal->value() > 1) throw std::logic_error("a signal was raised twice");
@@ -112,12 +112,7 @@ class Owner {
 
   void take_back() {
     stall_.withdraw();
-    if (dice_.one_in(8)) {
-      const Region region = buffer_.give_up_region();
-      member_.fence(Operation::close_region, [&] { region.close(patience); });
-    } else {
-      member_.fence(Operation::revoke, [this] { member_.context.revoke(offer_.token.get(), patience); });
-    }
+    dice_.one_in(8) ? member_.close_region(buffer_) : member_.revoke(offer_.token);
   }
 
   bool is_intact() { return buffer_.read() == contents_; }

@@ -60,10 +60,15 @@ class Taker {
       owner->notify(std::to_string(offer_.serial)).wait(patience);
     });
     if (greeting != Outcome::succeeded) return greeting;
-    return member_.run(
+    const Outcome outcome = member_.run(
         Operation::send, dice_,
         [&] { return owner->send(near_, {.tag = static_cast<std::int64_t>(offer_.serial)}); },
         [this] { return is_withdrawn(); });
+    if (outcome == Outcome::peer_lost || outcome == Outcome::closed) {
+      // A receiver that was given up may still be reading. It discards what it reads, but that is a race.
+      member_.close_region(buffer_);
+    }
+    return outcome;
   }
 
   bool is_withdrawn() const { return stall_.state_of(offer_) == Stall::State::withdrawn; }

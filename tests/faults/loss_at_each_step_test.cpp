@@ -262,8 +262,11 @@ class FaultAtEachStep : public WiredTest {
     losses_ += ours == lost ? 1 : 0;
     if (fault.strike == Strike::nothing) return victim.steps_taken();
     if (has_left) return 0;
-    // An event holds its peer.
-    EXPECT_TRUE(before.is_regained([&] { survivor.context.next_event(0s); }));
+    // A lost peer is kept for as long as its events, or its messages, wait for the application.
+    EXPECT_TRUE(before.is_regained([&] {
+      survivor.context.next_event(0s);
+      ending_of([&] { survivor.context.accept(0s); });
+    }));
     EXPECT_TRUE(survivor.context.revoke("rows", patience));
     return 0;
   }

@@ -36,6 +36,7 @@ std::vector<os::Fd> connections() {
   for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd"))
     numbers.push_back(std::stoi(entry.path().filename()));
   std::vector<os::Fd> found;
+  // So that no duplicate takes a number that is yet to be looked at.
   const int beyond_all = numbers.back() + 1;
   for (const int number : numbers) {
     // What was inherited is somebody else's. The library opens nothing that would be.
