@@ -21,10 +21,10 @@ os::Failure Peer::lost_because(std::string_view cause) const {
   return {os::Failure::Kind::peer_lost, fmt::format("peer {} is lost: {}", name(), cause)};
 }
 
-os::Failure Peer::loss_or(os::Failure revocation) const {
+os::Failure Peer::loss_or(os::Failure otherwise) const {
   const bool has_hung_up = cord_.has_hung_up();
   if (is_lost()) return loss();
-  return has_hung_up ? lost_because("the connection was closed") : std::move(revocation);
+  return has_hung_up ? lost_because("the connection was closed") : std::move(otherwise);
 }
 
 void Peer::drop(std::string_view cause) {

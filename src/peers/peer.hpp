@@ -81,8 +81,9 @@ class Peer {
 
   /// How a transfer fails that finds the peer gone.
   os::Failure lost_because(std::string_view cause) const;
-  /// An owner that gives this side up shuts its leases too, which may show before the loss does.
-  os::Failure loss_or(os::Failure revocation) const;
+  /// For a failure that its going would explain, and that may show before the loss does: a lease that it has
+  /// shut, or a link that cannot be made.
+  os::Failure loss_or(os::Failure otherwise) const;
 
   /// Keeps the first failure of a transfer, other than a cancellation, until `take_failure`.
   void note_failure(const os::Failure& failure);
