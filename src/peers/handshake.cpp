@@ -108,7 +108,7 @@ Terms Meeting::agree(const wire::Introduction& ours, const wire::Introduction& t
   terms.context = wire::fingerprint(theirs.key);
   terms.name = wire::name_of(terms.context);
   terms.is_dialler = is_dialler;
-  terms.session = transcript.session();
+  terms.session = is_dialler ? ~transcript.session() : transcript.session();
   terms.session_key = transcript.session_key();
   terms.wished_lanes = terms.own_lanes = lanes;
   terms.peer_lanes = theirs.lanes;

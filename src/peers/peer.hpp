@@ -20,6 +20,7 @@ struct Terms {
   wire::ContextId context{};
   std::string name;
   /// Both ends derive these two. They authenticate data sockets and bind proofs to this connection.
+  /// The dialler keeps the number's complement, since a context that dials itself has both ends.
   std::uint64_t session = 0;
   wire::Bits128 session_key{};
   /// The connection was made with a context's address rather than a token.
@@ -90,6 +91,9 @@ class Peer {
 
   /// How a transfer fails that finds the peer gone.
   os::Failure lost_because(std::string_view cause) const;
+  /// For a failure that its going would explain, and that may show before the loss does: a lease that it has
+  /// shut, or a link that cannot be made.
+  os::Failure loss_or(os::Failure otherwise) const;
 
   /// Keeps the first failure of a transfer, other than a cancellation, until `take_failure`.
   void note_failure(const os::Failure& failure);

@@ -49,6 +49,15 @@ TEST(Peers, BothSidesMayDialAtOnce) {
   }
 }
 
+TEST(Peers, BothEndsOfAConnectionToOneselfOpenOneRegion) {
+  Site site;
+  const Bytes expected = reference_of(rows).gather(site.arena.fill(1));
+  site.view(rows).share({.name = "rows"});
+  const Peer dialled = site.context.connect(site.context.address(), {.timeout = patience});
+  for (const Peer& end : {dialled, site.context.accept(patience)})
+    EXPECT_TRUE(same_bytes(contents(end.open("rows", patience)), expected));
+}
+
 TEST(Peers, ConnectWithNoTimeToWaitPolls) {
   Context context;
   FarSite far;
@@ -121,17 +130,6 @@ TEST(Events, NoPeerGetsANoticeIfOneOfThemFails) {
       fails_with<Revoked>(near.context.copy(dst, std::vector(2, near.view(rows)), {.notice = "never"})));
   EXPECT_EQ(healthy.next_notice(moment), std::nullopt);
   EXPECT_EQ(revoking.next_notice(0s), std::nullopt);
-}
-
-/// Expects one "lost" event, for `peer`, and no other.
-void expect_lost(Context& context, const Peer& peer) {
-  const std::optional<Event> event = context.next_event(patience);
-  ASSERT_TRUE(event);
-  EXPECT_EQ(event->kind, Event::Kind::lost);
-  EXPECT_EQ(event->peer, peer);
-  EXPECT_NE(event->data, "");
-  EXPECT_FALSE(peer.connected());
-  EXPECT_FALSE(context.next_event(moment));
 }
 
 using Loss = WiredTest;
