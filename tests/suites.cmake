@@ -62,7 +62,7 @@ add_cases(api host "*")
 # Whatever runs on tcp, again: between two machines, and on rdma.
 set(on_tcp "Host/*/tcp_*-*Huge.*")
 add_run(over_ipv4 ${on_tcp} host apart repeat ENV PEERLANE_TEST_APART=ipv4)
-add_run(over_ipv6 ${on_tcp} host apart repeat ENV PEERLANE_TEST_APART=ipv6)
+add_run(over_ipv6 ${on_tcp}:*Fault* host apart repeat ENV PEERLANE_TEST_APART=ipv6)
 add_run(over_tls ${on_tcp} host apart matrix ENV PEERLANE_TEST_APART=tls)
 add_run(over_rdma "Host/*/rdma_*-*Huge.*" host verbs apart matrix ENV PEERLANE_TEST_APART=ipv4 PEERLANE_TEST_LANE=rdma)
 

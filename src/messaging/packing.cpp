@@ -53,7 +53,10 @@ class Packer {
     const std::uint64_t share = shelf.add(
         {.entries = {{"", view.region(), view.selection()}}, .granted_to = posting_.peer->terms().session},
         {}, os::never);
-    send_->source = {nullptr, [&shelf, share](const void*) { shelf.revoke_soon(share); }};
+    // A send that breaks off may have a thread in mid-chunk, which must leave before the memory can be freed.
+    send_->source = {nullptr, [&shelf, share](const void*) {
+                       shelf.revoke_soon(share, os::Clock::now() + std::chrono::seconds(1));
+                     }};
     if (send_->passage) send_->passage->watched().note_send(posting_.has_receive_behind);
     start(transfer::Prepared::without_bytes(), send_->passage,
           announcing({share, posting_.bytes(), posting_.use_sms}));

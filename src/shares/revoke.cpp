@@ -75,12 +75,13 @@ bool Shelf::revoke_all(os::Deadline deadline) {
   });
 }
 
-void Shelf::revoke_soon(std::uint64_t id) {
+void Shelf::revoke_soon(std::uint64_t id, os::Deadline deadline) {
   std::unique_lock lock(mutex_);
   const auto share = find(id);
   if (!share) return;
   shut(*share);
   lock.unlock();
+  os::poll_until(deadline, [&] { return share->served.is_empty(); });
   if (try_to_remove(*share)) return;
   lock.lock();
   remove_later(id, os::Clock::now());

@@ -32,8 +32,9 @@ class Shelf {
   bool revoke_all_of(const Region& region, os::Deadline deadline);
   bool revoke_all(os::Deadline deadline);
 
-  /// Does not wait: what cannot end now goes on draining. It may run the application's deleters.
-  void revoke_soon(std::uint64_t id);
+  /// Waits for no peer, and for this side's serving threads until `deadline`. What cannot end by then goes on
+  /// draining. It may run the application's deleters.
+  void revoke_soon(std::uint64_t id, os::Deadline deadline = {});
 
   /// Refuses new shares, and begins to revoke the others.
   void close();

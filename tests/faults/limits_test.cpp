@@ -1,9 +1,9 @@
 // What would grow without end is refused, or let go.
 
-#include <filesystem>
 #include <fstream>
 
 #include "support/conversation.hpp"
+#include "support/footprint.hpp"
 
 namespace peerlane::test {
 namespace {
@@ -47,16 +47,14 @@ TEST(FaultLimits, ReceivesThatAreCancelledDoNotWidenTheWindow) {
 }
 
 TEST(FaultLimits, PeersThatHaveGoneKeepNoDescriptorThoughTheirEventsAreUnread) {
-  const auto descriptors = [] {
-    return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
-  };
   Site owner;
   FarSite far;
   const std::string token = owner.view(bytes_at(0, 100)).share();
-  const std::ptrdiff_t baseline = descriptors();
+  const std::int64_t baseline = open_descriptors();
   for (int round = 0; round < 10; ++round)
     far.call([](Site&, const std::string& shared) { contents(Context().open(shared, patience)); }, token);
-  EXPECT_TRUE(eventually([&] { return descriptors() <= baseline; })) << descriptors() - baseline << " more";
+  EXPECT_TRUE(eventually([&] { return open_descriptors() <= baseline; }))
+      << open_descriptors() - baseline << " more";
 }
 
 TEST(FaultLimits, AnIdlePeersRingsAreGivenBackAndMadeAgain) {
