@@ -31,6 +31,8 @@ struct Envelope {
   auto fields() { return std::tie(serial, tag, kind, body); }
 };
 
+constexpr Envelope::Kind last_of(Envelope::Kind) { return Envelope::Kind::broken; }
+
 /// A message that the receiver fetches, from a share that was granted to it.
 struct Parcel {
   struct Flag {

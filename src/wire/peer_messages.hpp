@@ -18,6 +18,8 @@ enum class Purpose : std::uint8_t {
   listener_asks,  ///< A data link that a `WantSocket` asked for.
 };
 
+constexpr Purpose last_of(Purpose) { return Purpose::listener_asks; }
+
 /// The versions come first in every version of it.
 struct Hello {
   static constexpr Type type = Type::hello;
