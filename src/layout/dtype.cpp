@@ -6,6 +6,8 @@
 #include <stdexcept>
 #include <string>
 
+#include "layout/selection.hpp"
+
 namespace peerlane {
 namespace {
 
@@ -30,13 +32,17 @@ constexpr auto descriptions = std::to_array<Description>({
 });
 
 const Description& describe(DType dtype) {
-  const auto number = static_cast<std::size_t>(dtype);
-  if (number >= descriptions.size())
-    throw std::invalid_argument(fmt::format("there is no dtype number {}", number));
-  return descriptions[number];
+  return descriptions[static_cast<std::size_t>(layout::dtype_numbered(static_cast<std::int64_t>(dtype)))];
 }
 
 }  // namespace
+
+DType layout::dtype_numbered(std::int64_t number) {
+  if (number < 0 || number >= std::ssize(descriptions))
+    throw std::invalid_argument(
+        fmt::format("there is no dtype number {} in this version of peerlane", number));
+  return static_cast<DType>(number);
+}
 
 std::size_t size_of(DType dtype) { return describe(dtype).size; }
 

@@ -96,12 +96,12 @@ void check_table_size(std::int64_t entries) {
       entries, max_table_entries));
 }
 
-BySegment split_by_segment(const Layout& layout) {
+BySegment split_by_segment(const Layout& layout, Effort& effort) {
   BySegment split{{}, {0, {}, layout.pieces}};
   Dims crossing;
   for (const Dim& dim : layout.dims) (dim.crosses_segments() ? crossing : split.pattern.dims).push_back(dim);
   const std::int64_t copies = count(crossing);
-  check_table_size(copies);
+  effort.spend_on_table(copies, crossing.size());
   split.origins.reserve(copies);
   for (std::int64_t i = 0; i < copies; ++i) split.origins.push_back(layout.origin + offset_at(crossing, i));
   return split;

@@ -12,6 +12,8 @@
 #include <span>
 #include <vector>
 
+#include "layout/effort.hpp"
+
 namespace peerlane::layout {
 
 using Offset = std::int64_t;
@@ -101,6 +103,6 @@ struct BySegment {
   Layout pattern;
 };
 
-BySegment split_by_segment(const Layout& layout);
+BySegment split_by_segment(const Layout& layout, Effort& effort);
 
 }  // namespace peerlane::layout

@@ -62,6 +62,7 @@ class Finder {
         std::ranges::all_of(
             accesses_, [&](const Access& a) { return a.segments.data() == accesses_[0].segments.data(); }) &&
         std::ranges::any_of(accesses_, [](const Access& a) { return a.selection->distinct; });
+    Effort unlimited;
     patterns_.reserve(accesses_.size());
     footprints_.reserve(accesses_.size());
     for (std::size_t index = 0; index < accesses_.size(); ++index) {
@@ -77,7 +78,7 @@ class Finder {
       } else if (by_offset || std::ranges::none_of(layout.dims, &Dim::crosses_segments)) {
         add(layout.origin, layout.dims, hull(layout.dims));
       } else {
-        const BySegment& split = patterns_.emplace_back(split_by_segment(layout));
+        const BySegment& split = patterns_.emplace_back(split_by_segment(layout, unlimited));
         const Hull around = hull(split.pattern.dims);
         for (const Offset origin : split.origins) add(origin, split.pattern.dims, around);
       }
@@ -140,7 +141,7 @@ class Finder {
       }
       const Layout pattern{0, {footprint.dims.begin(), footprint.dims.end()}};
       const std::int64_t runs = count(pattern.outer_dims());
-      runs_left_ -= runs;
+      runs_left_ = std::max<std::int64_t>(runs_left_ - runs, -1);
       if (gave_up()) return std::nullopt;
       for (std::int64_t run = 0; run < runs; ++run) {
         const Address begin = footprint.origin + offset_at(pattern.outer_dims(), run);

@@ -9,7 +9,7 @@ namespace peerlane::layout {
 namespace {
 
 /// Turns pieces into dims, by cutting them to their common length.
-Layout regular(const Layout& layout) {
+Layout regular(const Layout& layout, Effort& effort) {
   if (!layout.pieces) return layout;
   std::int64_t run = 0;
   std::int64_t total = 0;
@@ -17,7 +17,7 @@ Layout regular(const Layout& layout) {
     run = std::gcd(run, piece.bytes);
     total += piece.bytes;
   }
-  check_table_size(total / run);
+  effort.spend_on_table(total / run);
   std::vector<Offset> offsets;
   for (const Piece& piece : *layout.pieces) {
     for (Offset within = 0; within < piece.bytes; within += run) offsets.push_back(piece.offset + within);
@@ -63,8 +63,8 @@ Dims peel_outer(Dims& dims, std::int64_t& wanted) {
 /// The fewest dims that hold an axis, apart from those around them.
 class Isolated {
  public:
-  Isolated(const Layout& layout, Axis axis)
-      : result_(regular(layout)), middle_(std::move(result_.dims)), axis_(axis) {
+  Isolated(const Layout& layout, Axis axis, Effort& effort)
+      : result_(regular(layout, effort)), middle_(std::move(result_.dims)), axis_(axis), effort_(effort) {
     inner_ = peel_inner(middle_, axis_.inner);
     result_.dims = peel_outer(middle_, axis_.outer);
   }
@@ -94,7 +94,7 @@ class Isolated {
 
   template <class IndexAt>
   Layout tabulate(std::int64_t length, IndexAt&& index_at) && {
-    check_table_size(axis_.outer * length * axis_.inner);
+    effort_.spend_on_table(axis_.outer * length * axis_.inner, middle_.size());
     std::vector<Offset> offsets(axis_.outer * length * axis_.inner);
     if (is_one_stride()) {
       for (std::int64_t i = 0; i < length; ++i) offsets[i] = index_at(i) * middle_[0].stride;
@@ -123,6 +123,7 @@ class Isolated {
   Dims middle_;
   Dims inner_;
   Axis axis_;  ///< Within the middle dims.
+  Effort& effort_;
 };
 
 /// Neighbouring axes whose dims cannot be cut apart.
@@ -155,10 +156,13 @@ void join_neighbours(std::vector<std::int64_t>& extents, std::vector<std::int64_
   }
 }
 
-std::vector<Offset> tabulate(std::span<const GroupedAxis> axes, std::span<const Group> groups) {
+std::vector<Offset> tabulate(std::span<const GroupedAxis> axes, std::span<const Group> groups,
+                             Effort& effort) {
   std::int64_t entries = 1;
   for (const GroupedAxis& axis : axes) entries *= axis.extent;
-  check_table_size(entries);
+  std::size_t dims = 0;
+  for (const Group& group : groups) dims += group.dims.size();
+  effort.spend_on_table(entries, std::max(dims, axes.size()));
   std::vector<Offset> offsets(entries);
   std::vector<std::int64_t> index_in_group(groups.size());
   for (std::int64_t entry = 0; entry < entries; ++entry) {
@@ -177,7 +181,8 @@ std::vector<Offset> tabulate(std::span<const GroupedAxis> axes, std::span<const 
 
 }  // namespace
 
-Layout slice(const Layout& layout, Axis axis, std::int64_t start, std::int64_t length, std::int64_t step) {
+Layout slice(const Layout& layout, Axis axis, std::int64_t start, std::int64_t length, std::int64_t step,
+             Effort& effort) {
   if (length == axis.extent) return layout;
   if (length == 1) step = 1;
   if (step == 1) {
@@ -187,25 +192,30 @@ Layout slice(const Layout& layout, Axis axis, std::int64_t start, std::int64_t l
     start /= together;
     length /= together;
   }
-  Isolated isolated(layout, axis);
+  Isolated isolated(layout, axis, effort);
   if (isolated.is_one_stride()) return std::move(isolated).restride(start, length, step);
   return std::move(isolated).tabulate(length, [&](std::int64_t i) { return start + i * step; });
 }
 
-Layout take(const Layout& layout, Axis axis, std::span<const std::int64_t> indices) {
-  return Isolated(layout, axis).tabulate(std::ssize(indices), [&](std::int64_t i) { return indices[i]; });
+Layout take(const Layout& layout, Axis axis, std::span<const std::int64_t> indices, Effort& effort) {
+  return Isolated(layout, axis, effort).tabulate(std::ssize(indices), [&](std::int64_t i) {
+    return indices[i];
+  });
 }
 
-Layout take(const Layout& layout, Axis axis, LiveList list) { return Isolated(layout, axis).index_by(list); }
+Layout take(const Layout& layout, Axis axis, LiveList list) {
+  Effort unlimited;
+  return Isolated(layout, axis, unlimited).index_by(list);
+}
 
 Layout permute(const Layout& layout, std::span<const std::int64_t> all_extents,
-               std::span<const std::int64_t> all_order) {
+               std::span<const std::int64_t> all_order, Effort& effort) {
   std::vector extents(all_extents.begin(), all_extents.end());
   std::vector order(all_order.begin(), all_order.end());
   join_neighbours(extents, order);
   if (order.size() < 2) return layout;
 
-  Layout result = regular(layout);
+  Layout result = regular(layout, effort);
   Dims rest = std::exchange(result.dims, {});
   std::vector<Group> groups;
   std::vector<GroupedAxis> old_axes(extents.size());
@@ -227,7 +237,7 @@ Layout permute(const Layout& layout, std::span<const std::int64_t> all_extents,
   const auto tangle_end = std::find_if(axes.rbegin(), axes.rend(), is_entangled).base();
   for (auto axis = axes.begin(); axis != axes.end();) {
     if (is_entangled(*axis)) {
-      result.append(tabulate({axis, tangle_end}, groups));
+      result.append(tabulate({axis, tangle_end}, groups, effort));
       axis = tangle_end;
     } else {
       std::ranges::copy(groups[axis->group].dims, std::back_inserter(result.dims));

@@ -112,11 +112,16 @@ Described describe(std::span<const Tensor> tensors, bool stacked) {
   return result;
 }
 
-void check_within(const Selection& selection, const Segments& segments) {
+void check_segments(const Segments& segments) {
+  require(segments.addresses.size() == segments.sizes.size() && std::ssize(segments.sizes) <= max_segments);
+  for (std::size_t i = 0; i < segments.sizes.size(); ++i)
+    require(segments.sizes[i] <= max_segment_bytes && segments.sizes[i] <= ~segments.addresses[i]);
+}
+
+void check_within(const Selection& selection, const Segments& segments, Effort& effort) {
   constexpr auto limit = static_cast<double>(max_segments * segment_stride);
   const Layout& layout = selection.layout;
   const std::int64_t nbytes = checked_nbytes(selection.shape, selection.dtype);
-  require(segments.addresses.size() == segments.sizes.size());
   if (nbytes == 0) return;
 
   std::int64_t unaccounted = nbytes;
@@ -128,11 +133,11 @@ void check_within(const Selection& selection, const Segments& segments) {
 
   const auto check_range = [&](Offset low, Offset high) {
     const auto segment = static_cast<std::size_t>(low >> segment_shift);
-    require(low >= 0 && segment < segments.sizes.size() && segments.sizes[segment] <= max_segment_bytes);
+    require(low >= 0 && segment < segments.sizes.size());
     require(static_cast<std::uint64_t>(high - (low & -segment_stride)) < segments.sizes[segment]);
   };
   if (layout.pieces) {
-    require(layout.dims.empty());
+    require(layout.dims.empty() && std::ssize(*layout.pieces) <= max_table_entries);
     for (const auto& [offset, bytes] : *layout.pieces) {
       require(offset >= 0 && offset < max_segment_bytes && bytes > 0 && bytes <= unaccounted);
       check_range(layout.origin, layout.origin + offset + bytes - 1);
@@ -141,7 +146,7 @@ void check_within(const Selection& selection, const Segments& segments) {
     return require(unaccounted == 0);
   }
   require(unaccounted == 1);
-  const BySegment split = split_by_segment(layout);
+  const BySegment split = split_by_segment(layout, effort);
   const auto [low, high] = hull(split.pattern.dims);
   for (const Offset origin : split.origins) check_range(origin + low, origin + high);
 }

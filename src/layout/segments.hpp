@@ -27,7 +27,11 @@ struct Described {
 /// `std::invalid_argument` for any that make no sense.
 Described describe(std::span<const Tensor> tensors, bool stacked);
 
-/// Throws `std::invalid_argument` unless a selection from a peer is consistent and lies within `segments`.
-void check_within(const Selection& selection, const Segments& segments);
+/// Throws `std::invalid_argument` unless segments from a peer could be those of a region.
+void check_segments(const Segments& segments);
+
+/// Throws `std::invalid_argument` unless a selection from a peer is consistent and lies within `segments`,
+/// which have been checked.
+void check_within(const Selection& selection, const Segments& segments, Effort& effort);
 
 }  // namespace peerlane::layout

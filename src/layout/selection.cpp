@@ -4,11 +4,11 @@
 
 #include <algorithm>
 #include <functional>
+#include <iterator>
 #include <numeric>
 #include <stdexcept>
 #include <utility>
 
-#include <iterator>
 #include "layout/rearrange.hpp"
 #include "peerlane/error.hpp"
 
@@ -52,7 +52,7 @@ Selection resized(const Selection& from, std::size_t axis, std::int64_t extent, 
 }
 
 std::optional<std::int64_t> find_repeated(Arguments indices, std::int64_t extent) {
-  if (extent / 256 <= std::ssize(indices)) {
+  if (extent / 256 <= std::ssize(indices) && extent <= 8 * max_table_entries) {
     // Bytes, since neighbouring bits would wait for each other's stores.
     std::vector<std::uint8_t> seen(extent);
     for (const std::int64_t index : indices) {
@@ -67,7 +67,7 @@ std::optional<std::int64_t> find_repeated(Arguments indices, std::int64_t extent
 }
 
 Selection sliced(const Selection& from, std::size_t axis, std::int64_t start, std::int64_t stop,
-                 std::int64_t step) {
+                 std::int64_t step, Effort& effort) {
   if (step <= 0) throw std::invalid_argument(fmt::format("a slice's step must be positive, not {}", step));
   const std::int64_t extent = from.shape[axis];
   const auto bounded = [&](std::int64_t end) {
@@ -76,19 +76,21 @@ Selection sliced(const Selection& from, std::size_t axis, std::int64_t start, st
   start = bounded(start);
   stop = bounded(stop);
   const std::int64_t length = stop > start ? (stop - start - 1) / step + 1 : 0;
-  return resized(from, axis, length, [&](Axis cut) { return slice(from.layout, cut, start, length, step); });
+  return resized(from, axis, length,
+                 [&](Axis cut) { return slice(from.layout, cut, start, length, step, effort); });
 }
 
-Selection selected(const Selection& from, std::size_t axis, std::int64_t index) {
+Selection selected(const Selection& from, std::size_t axis, std::int64_t index, Effort& effort) {
   const std::int64_t extent = from.shape[axis];
   if (index < -extent || index >= extent) throw_out_of_range(index, axis, extent);
   if (index < 0) index += extent;
-  Selection result = sliced(from, axis, index, index + 1, 1);
+  Selection result = sliced(from, axis, index, index + 1, 1, effort);
   result.shape.erase(result.shape.begin() + static_cast<std::ptrdiff_t>(axis));
   return result;
 }
 
-Selection taken(const Selection& from, std::size_t axis, Arguments indices) {
+Selection taken(const Selection& from, std::size_t axis, Arguments indices, Effort& effort) {
+  check_table_size(std::ssize(indices));
   const std::int64_t extent = from.shape[axis];
   for (const std::int64_t index : indices) {
     if (index >= extent) throw_out_of_range(index, axis, extent);
@@ -99,8 +101,8 @@ Selection taken(const Selection& from, std::size_t axis, Arguments indices) {
                       index));
     }
   }
-  Selection result =
-      resized(from, axis, std::ssize(indices), [&](Axis cut) { return take(from.layout, cut, indices); });
+  Selection result = resized(from, axis, std::ssize(indices),
+                             [&](Axis cut) { return take(from.layout, cut, indices, effort); });
   if (const auto repeated = find_repeated(indices, extent)) {
     result.distinct = false;
     result.repeated_index = repeated;
@@ -108,7 +110,7 @@ Selection taken(const Selection& from, std::size_t axis, Arguments indices) {
   return result;
 }
 
-Selection permuted(const Selection& from, Arguments axes) {
+Selection permuted(const Selection& from, Arguments axes, Effort& effort) {
   Selection result = from;
   result.shape.clear();
   std::vector<std::int64_t> order;
@@ -124,7 +126,7 @@ Selection permuted(const Selection& from, Arguments axes) {
   Shape extents = from.shape;
   extents.push_back(item_bytes(from.dtype));
   order.push_back(std::ssize(order));
-  result.layout = permute(from.layout, extents, order);
+  result.layout = permute(from.layout, extents, order, effort);
   return result;
 }
 
@@ -154,6 +156,7 @@ Selection retyped(const Selection& from, DType dtype) {
                     peerlane::to_string(from.dtype), to_string(from.shape), peerlane::to_string(dtype)));
   }
   result.shape.back() = from.shape.back() * item_bytes(from.dtype) / item_bytes(dtype);
+  checked_nbytes(result.shape, dtype);  // An empty view's other axes now count larger elements.
   return result;
 }
 
@@ -191,18 +194,20 @@ Selection in_pieces(const Selection& from, Arguments offsets, Arguments lengths)
   return result;
 }
 
-Selection applied(const Selection& from, const Step& step) {
+Selection applied(const Selection& from, const Step& step, Effort& effort) {
   const Arguments given = step.arguments;
   const std::size_t half = given.size() / 2;
   using enum Step::Kind;
   if (step.kind == slice && given.size() == 4) {
-    return sliced(from, checked_axis(from, given[0]), given[1], given[2], given[3]);
+    return sliced(from, checked_axis(from, given[0]), given[1], given[2], given[3], effort);
   }
-  if (step.kind == select && given.size() == 2) return selected(from, checked_axis(from, given[0]), given[1]);
-  if (step.kind == take && !given.empty()) return taken(from, checked_axis(from, given[0]), given.subspan(1));
-  if (step.kind == permute) return permuted(from, given);
+  if (step.kind == select && given.size() == 2)
+    return selected(from, checked_axis(from, given[0]), given[1], effort);
+  if (step.kind == take && !given.empty())
+    return taken(from, checked_axis(from, given[0]), given.subspan(1), effort);
+  if (step.kind == permute) return permuted(from, given, effort);
   if (step.kind == reshape) return reshaped(from, given);
-  if (step.kind == retype && given.size() == 1) return retyped(from, static_cast<DType>(given[0]));
+  if (step.kind == retype && given.size() == 1) return retyped(from, dtype_numbered(given[0]));
   if (step.kind == pieces && given.size() % 2 == 0)
     return in_pieces(from, given.first(half), given.last(half));
   throw std::invalid_argument("an operation on a view is malformed");
@@ -234,9 +239,14 @@ std::int64_t Selection::nbytes() const { return product(shape) * item_bytes(dtyp
 
 bool Selection::has_live_list() const { return live_lists(*this) != 0; }
 
+Selection apply(const Selection& from, const Step& step, Effort& effort) {
+  if (!from.has_live_list()) return applied(from, step, effort);
+  return keeping_live_lists(from, 0, [&](const Selection& rest) { return applied(rest, step, effort); });
+}
+
 Selection apply(const Selection& from, const Step& step) {
-  if (!from.has_live_list()) return applied(from, step);
-  return keeping_live_lists(from, 0, [&](const Selection& rest) { return applied(rest, step); });
+  Effort unlimited;
+  return apply(from, step, unlimited);
 }
 
 Selection take(const Selection& from, std::int64_t axis, const LiveList& list) {
@@ -266,9 +276,11 @@ std::int64_t checked_nbytes(const Shape& shape, DType dtype) {
 }
 
 std::string to_string(std::span<const std::int64_t> shape) {
+  const std::size_t shown = std::min(shape.size(), 2 * max_axes);
   std::string text;
-  for (const std::int64_t extent : shape) text += (text.empty() ? "" : ", ") + std::to_string(extent);
-  return "[" + text + "]";
+  for (const std::int64_t extent : shape.first(shown))
+    text += (text.empty() ? "" : ", ") + std::to_string(extent);
+  return "[" + text + (shown < shape.size() ? ", ...]" : "]");
 }
 
 }  // namespace peerlane::layout

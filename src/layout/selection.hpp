@@ -4,6 +4,7 @@
 #include <span>
 #include <string>
 
+#include "layout/effort.hpp"
 #include "layout/layout.hpp"
 #include "peerlane/tensor.hpp"
 
@@ -43,15 +44,19 @@ struct Step {
 };
 
 /// Throws `std::invalid_argument` or `std::out_of_range` for any step that does not fit.
+Selection apply(const Selection& from, const Step& step, Effort& effort);
 Selection apply(const Selection& from, const Step& step);
 
 /// Like a `take` step.
 Selection take(const Selection& from, std::int64_t axis, const LiveList& list);
 
+/// Throws `std::invalid_argument` if there is none.
+DType dtype_numbered(std::int64_t number);
+
 /// The bytes in a tensor. Throws `std::invalid_argument` for a shape that no tensor can have.
 std::int64_t checked_nbytes(const Shape& shape, DType dtype);
 
-/// Such as "[2, 16, 128]".
+/// Such as "[2, 16, 128]". What is far longer than any shape is cut.
 std::string to_string(std::span<const std::int64_t> shape);
 
 }  // namespace peerlane::layout

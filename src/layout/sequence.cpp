@@ -52,6 +52,13 @@ void Sequence::append(Address address, std::uint64_t bytes) {
   bytes_ += bytes;
 }
 
+std::int64_t Sequence::effort_for(const Selection& selection, std::span<const Address> segments) {
+  const Layout& layout = selection.layout;
+  if (layout.pieces)
+    return std::ssize(*layout.pieces) * static_cast<std::int64_t>(sizeof(Part) / sizeof(Offset));
+  return std::ranges::any_of(layout.dims, &Dim::crosses_segments) ? std::ssize(segments) : 0;
+}
+
 std::vector<LiveList> Sequence::live_lists() const {
   std::vector<LiveList> lists;
   for (const Pattern& pattern : patterns_) {

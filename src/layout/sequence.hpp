@@ -38,6 +38,8 @@ class Sequence {
 
   void append(const Selection& selection, std::span<const Address> segments);
   void append(Address address, std::uint64_t bytes);
+  /// The offsets and addresses that appending it copies.
+  static std::int64_t effort_for(const Selection& selection, std::span<const Address> segments);
 
   std::uint64_t bytes() const { return bytes_; }
   std::uint64_t runs() const { return runs_; }

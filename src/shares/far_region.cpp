@@ -2,7 +2,6 @@
 
 #include "cuda/gpu.hpp"
 #include "memory/gpu_block.hpp"
-#include "os/log.hpp"
 #include "peerlane/error.hpp"
 
 namespace peerlane::shares {
@@ -12,15 +11,16 @@ FarRegion::FarRegion(wire::Region description, const std::map<std::uint64_t, std
       segments_(std::move(description.segments)),
       domain_(std::move(description.domain)),
       place_(std::move(description.place)) {
-  if (segments_.addresses.size() != segments_.sizes.size()) wire::throw_malformed();
+  layout::check_segments(segments_);
   if (!description.obstacle.empty()) {
-    obstacle_ = {os::printable(description.obstacle), description.unexpected};
+    obstacle_ = {std::move(description.obstacle), description.unexpected};
     return;
   }
   if (description.offers.size() != segments_.sizes.size()) wire::throw_malformed();
   for (std::size_t i = 0; i < description.offers.size(); ++i) {
     const auto offer = offers.find(description.offers[i]);
-    if (offer == offers.end() || !offer->second->contains(segments_.addresses[i], segments_.sizes[i])) {
+    if (offer == offers.end() || !offer->second->suits(device()) ||
+        !offer->second->contains(segments_.addresses[i], segments_.sizes[i])) {
       wire::throw_malformed();
     }
     imports_.push_back(offer->second);

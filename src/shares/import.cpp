@@ -25,6 +25,10 @@ Import::Import(const peers::Terms& owner, wire::Offer offer)
   if (extents_.back().end != end) wire::throw_malformed();
 }
 
+bool Import::suits(Device device) const {
+  return offer_.lane == Lane::local || offer_.lane == (device.is_cuda() ? Lane::cuda_ipc : Lane::shm);
+}
+
 bool Import::contains(memory::Address address, std::uint64_t size) const {
   return address >= offer_.address && size <= offer_.size && offset_of(address) <= offer_.size - size;
 }

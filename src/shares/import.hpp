@@ -20,6 +20,8 @@ class Import {
   Import(const peers::Terms& owner, wire::Offer offer);
 
   std::uint64_t id() const { return offer_.id; }
+  /// False if its lane maps the other kind of memory, or none.
+  bool suits(Device device) const;
   bool contains(memory::Address address, std::uint64_t size) const;
   std::uint64_t offset_of(memory::Address address) const { return address - offer_.address; }
 

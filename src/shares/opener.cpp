@@ -8,6 +8,21 @@
 #include "wire/peer_messages.hpp"
 
 namespace peerlane::shares {
+namespace {
+
+/// Of one peer's, that have been described and not forgotten.
+constexpr std::size_t max_regions = 1 << 20;
+/// The largest tensor, in the smallest chunks.
+constexpr std::size_t max_parts = layout::max_segment_bytes / (2 << 20);
+/// The driver's have 64.
+constexpr std::size_t max_handle_bytes = 256;
+
+void check_room(std::size_t count, std::size_t limit, std::string_view what) {
+  if (count >= limit)
+    throw Unsupported(fmt::format("it described more than the limit of {} {}", limit, what));
+}
+
+}  // namespace
 
 using peers::SharedPeer;
 
@@ -28,8 +43,7 @@ Opener::Opener(peers::Roster& roster, os::Reactor& reactor) : reactor_(reactor) 
   roster.on<wire::Opened>(
       [this](const SharedPeer& peer, wire::Opened opened) { on_opened(peer, std::move(opened)); });
   roster.on<wire::NotOpened>([this](const SharedPeer& peer, const wire::NotOpened& answer) {
-    if (const auto question = claim(*peer, answer.request))
-      question->then(nullptr, wire::from_peer(answer.failure));
+    if (const auto question = claim(*peer, answer.request)) question->then(nullptr, answer.failure);
   });
   roster.on<wire::NotPosted>(
       [](const SharedPeer& peer, wire::NotPosted) { peer->note_failure(revoked_signal()); });
@@ -117,6 +131,8 @@ void Opener::on_lease_table(const peers::Peer& peer, const wire::LeaseTable& tab
 
 void Opener::on_offer_part(const peers::Peer& peer, wire::OfferPart part) {
   Knowledge& known = known_[&peer];
+  check_room(known.parts.size(), max_parts, "chunks of one tensor");
+  if (part.fabric.size() > max_handle_bytes) wire::throw_malformed();
   if (known.ran_out_of_descriptors) return;
   if (part.fabric.empty() && (!memory::has_descriptor_room() || !part.attached)) {
     // The region cannot be mapped without this one, so those that came before it are of no use either.
@@ -137,8 +153,10 @@ void Opener::on_offer(const peers::Peer& peer, wire::Offer offer) {
                                 ? terms.distance == route::Distance::same_process
                                 : terms.distance != route::Distance::network ||
                                       (offer.lane == Lane::cuda_ipc && offer.handle.empty());
-  if (!is_plausible || !terms.common_lanes().has(offer.lane)) wire::throw_malformed();
+  if (!is_plausible || !terms.common_lanes().has(offer.lane) || offer.handle.size() > max_handle_bytes)
+    wire::throw_malformed();
   Knowledge& known = known_[&peer];
+  check_room(known.offers.size(), layout::max_segments, "allocations of one region");
   if (known.ran_out_of_descriptors) return;
   offer.parts = std::exchange(known.parts, {});
   const std::shared_ptr<Import> import = Import::of(terms, std::move(offer));
@@ -149,6 +167,7 @@ void Opener::on_offer(const peers::Peer& peer, wire::Offer offer) {
 
 void Opener::on_region(const peers::Peer& peer, wire::Region region) {
   Knowledge& known = known_[&peer];
+  check_room(known.regions.size(), max_regions, "open regions");
   if (std::exchange(known.ran_out_of_descriptors, false)) {
     region.obstacle = fmt::format("this process {}", memory::lacks_descriptors);
     region.unexpected = true;
@@ -171,17 +190,19 @@ Opener::Result Opener::assemble(const SharedPeer& peer, wire::Opened opened) {
   FarShare share{peer, opened.share, opened.writable, opened.is_bundle};
   if (opened.lease && known.leases) share.lease.emplace(known.leases, *opened.lease);
   if (opened.leased_by_message) {
+    if (peer->terms().distance != route::Distance::network) wire::throw_malformed();
     share.tenancy = tenancy_of(peer);
     share.lease = share.tenancy->lease(opened.share);
   }
   share.is_signal = opened.is_signal;
   if (opened.is_signal ? !opened.entries.empty() : !opened.is_bundle && opened.entries.size() != 1)
     wire::throw_malformed();
+  layout::Effort effort(wire::max_opening_effort);
   for (wire::Opened::Entry& entry : opened.entries) {
     const auto region = known.regions.find(entry.region);
     if (region == known.regions.end()) wire::throw_malformed();
     share.entries.push_back({std::move(entry.name), region->second,
-                             wire::restore(std::move(entry.selection), region->second->segments())});
+                             wire::restore(std::move(entry.selection), region->second->segments(), effort)});
   }
   return std::make_shared<const FarShare>(std::move(share));
 }

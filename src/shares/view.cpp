@@ -19,10 +19,13 @@ View::View(const View& from, layout::Selection selection)
       region_(from.region_),
       share_(from.share_),
       entry_(from.entry_),
-      steps_(from.steps_) {}
+      steps_(from.steps_),
+      effort_(from.effort_) {}
 
 View View::after(layout::Step step) const {
-  View result(*this, layout::apply(selection_, step));
+  layout::Effort effort = effort_;
+  View result(*this, layout::apply(selection_, step, effort));
+  result.effort_ = effort;
   if (is_live()) result.recipe_ = std::make_shared<const Recipe>(Recipe{*this, step});
   if (is_far()) result.steps_.push_back(std::make_shared<const layout::Step>(std::move(step)));
   return result;
@@ -30,6 +33,9 @@ View View::after(layout::Step step) const {
 
 View View::bytes(std::uint64_t from, std::uint64_t count) const {
   using enum layout::Step::Kind;
+  // A slice would count from the end, or stop there.
+  if (const auto all = static_cast<std::uint64_t>(selection_.nbytes()); from > all || count > all - from)
+    throw std::out_of_range("a range of bytes lies outside its view");
   const layout::Step cut{slice,
                          {0, static_cast<std::int64_t>(from), static_cast<std::int64_t>(from + count), 1}};
   if (selection_.shape.size() == 1 && selection_.dtype == DType::uint8) return after(cut);
@@ -67,7 +73,10 @@ View View::resolved(const std::function<std::vector<std::int64_t>(const View&)>&
 }
 
 wire::Target View::target() const {
-  wire::Target target{share_->id, entry_, {}};
+  wire::Target target{share_->id,
+                      entry_,
+                      {},
+                      effort_.spent() + layout::Sequence::effort_for(selection_, segments().addresses)};
   for (const auto& step : steps_) target.steps.push_back(*step);
   return target;
 }

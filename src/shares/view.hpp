@@ -45,7 +45,7 @@ class View {
   }
 
   View after(layout::Step step) const;
-  /// A range of its bytes, in row-major order.
+  /// A range of its bytes, in row-major order. Throws `std::out_of_range` unless it has them all.
   View bytes(std::uint64_t from, std::uint64_t count) const;
   /// `take`, by a near, contiguous list of `int32` or `int64` on a GPU, which is not read now.
   View taking(std::int64_t axis, const View& list) const;
@@ -84,6 +84,8 @@ class View {
   std::shared_ptr<const FarShare> share_;
   std::uint32_t entry_ = 0;
   std::vector<std::shared_ptr<const layout::Step>> steps_;
+  /// What its steps took, and so will take its owner.
+  layout::Effort effort_;
   std::shared_ptr<const Recipe> recipe_;
 };
 

@@ -1,5 +1,8 @@
 #include "transfer/one_sided.hpp"
 
+#include <fmt/core.h>
+
+#include "peerlane/error.hpp"
 #include "route/thresholds.hpp"
 
 namespace peerlane::transfer {
@@ -47,6 +50,8 @@ std::vector<verbs::Key> keys_for(std::span<const shares::Region* const> regions,
     const layout::Address address = cursor.peek().address;
     const verbs::Key* key = find_key(keys, address);
     if (key == nullptr) key = &keys.emplace_back(register_around(regions, address, nic, access));
+    if (keys.size() > wire::Admission::max_keys)
+      throw Error(fmt::format("a chunk lies in more than {} tensors", wire::Admission::max_keys));
     left -= cursor.take(std::min(left, left_in(*key, address))).bytes;
   }
   return keys;

@@ -1,8 +1,9 @@
 #include "transfer/rdma_exchange.hpp"
 
+#include <fmt/core.h>
+
 #include "cuda/gpudirect.hpp"
 #include "lanes/rdma/channel.hpp"
-#include "os/log.hpp"
 #include "os/ordered_by_peer.hpp"
 #include "peerlane/error.hpp"
 #include "transfer/one_sided.hpp"
@@ -92,7 +93,7 @@ enum class Answer { admitted, declined, refused };
 
 Answer heed(const wire::Admission& admission, sync::Work& work) {
   if (admission.failure) {
-    work.fail(wire::from_peer(*admission.failure));
+    work.fail(*admission.failure);
     return Answer::refused;
   }
   return admission.is_declined ? Answer::declined : Answer::admitted;
@@ -100,7 +101,7 @@ Answer heed(const wire::Admission& admission, sync::Work& work) {
 
 void pass_on_remark(const wire::Admission& admission, sync::Work& work) {
   if (admission.remark.empty()) return;
-  work.remark({"at the peer, " + os::printable(admission.remark), admission.is_fallback});
+  work.remark({"at the peer, " + admission.remark, admission.is_fallback});
 }
 
 Answer hear_verdict(const Stoppable& end, sync::Work& work) {
@@ -122,6 +123,7 @@ Answer ask_one_sided(const Stoppable& end, const Chunk& chunk, const RdmaAsker::
   pass_on_remark(admission, *chunk.work);
   if (const Answer answer = heed(admission, *chunk.work); answer != Answer::admitted) return answer;
 
+  if (admission.keys.size() > wire::Admission::max_keys) wire::throw_malformed();
   std::vector<verbs::Key> far_keys;
   far_keys.reserve(admission.keys.size());
   for (const wire::Room& room : admission.keys) far_keys.push_back({room.address, room.size, 0, room.key});
@@ -147,7 +149,7 @@ Answer ask_packed(const Stoppable& end, const Chunk& chunk, const StagingChoice&
   const auto admission = end.receive<wire::Admission>();
   const Answer answer = heed(admission, *chunk.work);
   if (answer == Answer::refused) return answer;
-  if (answer == Answer::declined) throw RailUnusable("at the peer, " + os::printable(admission.remark));
+  if (answer == Answer::declined) throw RailUnusable("at the peer, " + admission.remark);
   pass_on_remark(admission, *chunk.work);
   if (admission.is_fallback && chunk.work->should_stop()) Stoppable::break_off();
   if (!sender) {

@@ -11,10 +11,11 @@ ServedView::ServedView(const shares::Shelf& shelf, const peers::Peer& peer, cons
     if (!shares_.contains(target.share)) shares_[target.share] = shelf.opened_by(peer, target.share);
   }
   const Passes passes = enter();
-  for (const wire::Target& target : request.targets) append(*shares_[target.share], target);
+  layout::Effort effort = wire::allowance_for(request.targets);
+  for (const wire::Target& target : request.targets) append(*shares_[target.share], target, effort);
 }
 
-void ServedView::append(const shares::Share& share, const wire::Target& target) {
+void ServedView::append(const shares::Share& share, const wire::Target& target, layout::Effort& effort) {
   if (direction_ != route::Direction::get && !share.listing.writable)
     throw AccessDenied("the share is read-only");
   if (target.entry >= share.listing.entries.size()) wire::throw_malformed();
@@ -25,11 +26,7 @@ void ServedView::append(const shares::Share& share, const wire::Target& target) 
   if (regions_.empty() || regions_.back() != entry.region.get()) regions_.push_back(entry.region.get());
   operand_.residence = device.is_cuda() ? route::Residence::gpu : route::Residence::pageable;
   operand_.gpu = device.index();
-
-  layout::Selection selection = entry.selection;
-  for (const layout::Step& step : target.steps) selection = layout::apply(selection, step);
-  operand_.sequence.append(selection, entry.region->segments().addresses);
-  if (operand_.sequence.bytes() >> 62 != 0) wire::throw_malformed();
+  wire::replay(target, entry.selection, entry.region->segments().addresses, effort, operand_.sequence);
 }
 
 ServedView::Passes ServedView::enter() const {

@@ -28,7 +28,7 @@ class ServedView {
   std::span<const shares::Region* const> regions() const { return regions_; }
 
  private:
-  void append(const shares::Share& share, const wire::Target& target);
+  void append(const shares::Share& share, const wire::Target& target, layout::Effort& effort);
 
   std::uint64_t transfer_;
   route::Direction direction_;

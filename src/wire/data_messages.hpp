@@ -17,6 +17,7 @@
 // Between two GPUs the buffer is the owner's, and the channel begins  WantBuffer ->  <- RelayBuffer  Verdict
 // ->. If the buffer is for a trial, each step of that is  PatternRequest ->  <- PatternResult.
 
+#include "layout/sequence.hpp"
 #include "route/route.hpp"
 #include "wire/frame.hpp"
 #include "wire/secrets.hpp"
@@ -28,11 +29,29 @@ struct Target {
   std::uint64_t share = 0;
   std::uint32_t entry = 0;
   std::vector<layout::Step> steps;
+  /// What replaying it takes. It does not travel.
+  std::int64_t effort = 0;
   auto fields() { return std::tie(share, entry, steps); }
 };
 
+/// The offsets that an owner works out for one request, beyond as many as its index lists and pieces bring.
+constexpr std::int64_t max_served_effort = 2 * layout::max_table_entries;
+
+/// What an owner spends on these at most.
+layout::Effort allowance_for(std::span<const Target> targets);
+
+/// The owner's half: appends what the target selects of the view that was shared. Throws if a step does not
+/// fit.
+void replay(const Target& target, layout::Selection shared, std::span<const layout::Address> segments,
+            layout::Effort& effort, layout::Sequence& sequence);
+
+/// The asker's: throws `Unsupported` if these are beyond the limits of one request.
+void check_servable(std::span<const Target> targets);
+
 /// How a chunk's bytes travel. rdma_messages.hpp has the last two.
 enum class Carriage : std::uint8_t { in_channel, packed, one_sided };
+
+constexpr Carriage last_of(Carriage) { return Carriage::one_sided; }
 
 struct ChunkRequest {
   static constexpr Type type = Type::chunk_request;

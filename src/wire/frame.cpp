@@ -5,18 +5,15 @@
 
 namespace peerlane::wire {
 
-void throw_malformed() { throw Error("the other side sent what is not peerlane's protocol"); }
-
-void Writer::put_raw(const void* data, std::size_t size) {
-  bytes_.append(static_cast<const char*>(data), size);
+void check_body_size(std::size_t bytes) {
+  if (bytes <= max_frame_bytes) return;
+  throw Unsupported(
+      fmt::format("describing these views takes {} bytes, and the limit is {}; use fewer at a time", bytes,
+                  max_frame_bytes));
 }
 
 std::string Frame::on_the_wire() const {
-  if (body.size() > max_frame_bytes) {
-    throw Unsupported(
-        fmt::format("describing these views takes {} bytes, and the limit is {}; use fewer at a time",
-                    body.size(), max_frame_bytes));
-  }
+  check_body_size(body.size());
   return encode(type, body);
 }
 

@@ -65,6 +65,9 @@ enum class Type : std::uint32_t {
 constexpr std::size_t max_handshake_bytes = 16 << 10;
 constexpr std::size_t max_frame_bytes = 1 << 30;
 
+/// Throws `Unsupported` beyond `max_frame_bytes`.
+void check_body_size(std::size_t bytes);
+
 struct FrameHeader {
   Type type{};
   std::uint32_t bytes = 0;

@@ -32,7 +32,7 @@ struct QueuePairOffer {
   /// The sender's.
   std::string from_port;
   QueuePairAddress address;
-  auto fields() { return std::tie(port, gid, from_port, address); }
+  auto fields() { return tie_marked(Shown{port}, gid, Shown{from_port}, address); }
 };
 
 struct QueuePairAnswer {
@@ -53,6 +53,8 @@ struct Room {
 
 struct Admission {
   static constexpr Type type = Type::admission;
+  /// A chunk that would need more is declined.
+  static constexpr std::size_t max_keys = 1 << 14;
   /// The transfer fails.
   std::optional<os::Failure> failure{};
   /// The chunk cannot travel as was asked, and `remark` says why.
@@ -62,7 +64,7 @@ struct Admission {
   bool is_fallback = false;
   /// Of a one-sided chunk. They may be used until the asker's verdict.
   std::vector<Room> keys{};
-  auto fields() { return std::tie(failure, is_declined, remark, is_fallback, keys); }
+  auto fields() { return tie_marked(failure, is_declined, Shown{remark}, is_fallback, keys); }
 };
 
 }  // namespace peerlane::wire

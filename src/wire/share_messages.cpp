@@ -6,7 +6,8 @@ namespace peerlane::wire {
 
 FlatSelection flatten(const layout::Selection& selection) {
   const layout::Layout& layout = selection.layout;
-  FlatSelection flat{selection.shape, selection.dtype, selection.distinct, layout.origin};
+  FlatSelection flat{selection.shape, static_cast<std::uint8_t>(selection.dtype), selection.distinct,
+                     layout.origin};
   for (const layout::Dim& dim : layout.dims) {
     flat.dims.push_back(
         {dim.extent, dim.stride, dim.table ? dim.table->offsets : std::vector<std::int64_t>{}});
@@ -15,12 +16,13 @@ FlatSelection flatten(const layout::Selection& selection) {
   return flat;
 }
 
-layout::Selection restore(FlatSelection flat, const layout::Segments& segments) {
-  layout::Selection selection{std::move(flat.shape), flat.dtype, {flat.origin}, flat.distinct};
+layout::Selection restore(FlatSelection flat, const layout::Segments& segments, layout::Effort& effort) {
+  layout::Selection selection{
+      std::move(flat.shape), layout::dtype_numbered(flat.dtype), {flat.origin}, flat.distinct};
   for (FlatSelection::Dim& dim : flat.dims) {
     std::shared_ptr<const layout::Table> table;
     if (!dim.table.empty()) {
-      if (std::ssize(dim.table) != dim.extent) throw_malformed();
+      if (std::ssize(dim.table) != dim.extent || dim.extent > layout::max_table_entries) throw_malformed();
       const auto [low, high] = std::ranges::minmax(dim.table);
       table = std::make_shared<const layout::Table>(layout::Table{std::move(dim.table), {low, high}});
     }
@@ -29,7 +31,7 @@ layout::Selection restore(FlatSelection flat, const layout::Segments& segments) 
   if (!flat.pieces.empty()) {
     selection.layout.pieces = std::make_shared<const std::vector<layout::Piece>>(std::move(flat.pieces));
   }
-  layout::check_within(selection, segments);
+  layout::check_within(selection, segments, effort);
   if (selection.nbytes() == 0) selection.layout = {};
   return selection;
 }

@@ -29,7 +29,8 @@ struct FlatSelection {
   };
 
   Shape shape;
-  DType dtype{};
+  /// A number, so that a later version's dtype costs only its share, and not the connection.
+  std::uint8_t dtype = 0;
   bool distinct = false;
   std::int64_t origin = 0;
   std::vector<Dim> dims{};
@@ -39,8 +40,11 @@ struct FlatSelection {
 
 FlatSelection flatten(const layout::Selection& selection);
 
-/// Throws unless the selection is sound and lies within `segments`.
-layout::Selection restore(FlatSelection flat, const layout::Segments& segments);
+/// For checking the views of one share: a view takes an offset for each time that it comes to a segment.
+constexpr std::int64_t max_opening_effort = layout::max_table_entries;
+
+/// Throws unless the selection is sound and lies within `segments`, which have been checked.
+layout::Selection restore(FlatSelection flat, const layout::Segments& segments, layout::Effort& effort);
 
 struct LeaseSlot {
   std::uint32_t index = 0;
@@ -50,6 +54,7 @@ struct LeaseSlot {
 
 struct Opened {
   struct Entry {
+    /// The application's own key, so it stays as it is. Whoever shows it makes it printable.
     std::string name;
     std::uint64_t region = 0;
     FlatSelection selection;
@@ -170,7 +175,9 @@ struct Region {
   std::string domain{};
   /// For choosing among rails.
   os::Place place{};
-  auto fields() { return std::tie(id, gpu, segments, offers, obstacle, unexpected, domain, place); }
+  auto fields() {
+    return tie_marked(id, gpu, segments, offers, Shown{obstacle}, unexpected, Shown{domain}, place);
+  }
 };
 
 struct ForgetRegion {

@@ -7,6 +7,7 @@
 #include <cctype>
 #include <stdexcept>
 
+#include "os/log.hpp"
 #include "peerlane/error.hpp"
 #include "wire/codec.hpp"
 
@@ -76,6 +77,13 @@ std::string_view why_not(std::string_view text, std::string_view prefix) {
   return prefix == token_prefix ? "pass what share() returned" : "pass the other context's address";
 }
 
+/// Anybody can compute the checksum. Each endpoint takes a thread, and is named if it does not answer.
+Ticket tamed(Ticket ticket) {
+  ticket.endpoints.resize(std::min(ticket.endpoints.size(), Ticket::max_endpoints));
+  for (os::Endpoint& endpoint : ticket.endpoints) endpoint.host = os::printable(endpoint.host);
+  return ticket;
+}
+
 Ticket parse(std::string_view given, std::string_view prefix, std::string_view kind) {
   const std::string_view text = trimmed(given);
   if (!text.starts_with(prefix)) {
@@ -84,7 +92,7 @@ Ticket parse(std::string_view given, std::string_view prefix, std::string_view k
   }
   try {
     auto ticket = decode<Ticket>(from_base64url(std::string(text.substr(prefix.size(), longest_text))));
-    if (to_text(ticket) == text) return ticket;
+    if (to_text(ticket) == text) return tamed(std::move(ticket));
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): reported like any other damage
   }
   throw std::invalid_argument(

@@ -19,6 +19,7 @@ std::string name_of(const ContextId& id);
 struct Ticket {
   /// Shares count from 1.
   static constexpr std::uint64_t address = 0;
+  static constexpr std::size_t max_endpoints = 16;
 
   ContextId context{};
   std::uint64_t share = address;
@@ -37,6 +38,7 @@ std::string to_text(const Ticket& ticket);
 bool looks_like_ticket(std::string_view text);
 
 /// These ignore white space around the text. They throw `std::invalid_argument`, and never quote it.
+/// The hosts are printable, and endpoints beyond the limit are left out.
 Ticket parse_token(std::string_view text);
 Ticket parse_address(std::string_view text);
 

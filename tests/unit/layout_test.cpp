@@ -66,6 +66,40 @@ TEST(Layout, AViewTooIrregularToTabulateIsRefused) {
   EXPECT_THROW(apply(flat, {Kind::slice, {0, 1, 1'000'000'000, 3}}), Unsupported);
 }
 
+TEST(Layout, TenTimesTheLargestWorkloadTakesLittleEffort) {
+  const Tensor layer = tensor_at(1 << 20, {80, 2, 10240, 16, 2, 128});
+  Step blocks{Kind::take, {2}};
+  for (std::int64_t i = 0; i < 5120; ++i) blocks.arguments.push_back(i * 7 % 10240);
+  Effort effort;
+  const Selection view =
+      apply(apply(describe({&layer, 1}, false).whole, blocks, effort), {Kind::select, {4, 1}}, effort);
+  EXPECT_EQ(view.nbytes() / view.layout.run_bytes(), 13'107'200);
+  EXPECT_EQ(effort.spent(), 5120);
+}
+
+TEST(Layout, EachStepsTableCountsAgainstOneEffort) {
+  const Selection flat = after(paged_cache().whole, {four_blocks, {Kind::reshape, {-1}}});
+  const Step thousand{Kind::slice, {0, 0, 3000, 3}};
+  Effort effort(2500);
+  apply(flat, thousand, effort);
+  apply(flat, thousand, effort);
+  EXPECT_THROW(apply(flat, thousand, effort), Unsupported);
+}
+
+TEST(Layout, ANumberBeyondTheDTypesIsNoneOfThem) {
+  EXPECT_THROW(apply(paged_cache().whole, {Kind::retype, {256 + static_cast<int>(DType::uint8)}}),
+               std::invalid_argument);
+}
+
+TEST(Layout, AnEmptyViewCannotGrowBeyondTheLimitByItsDType) {
+  const Selection empty{{std::int64_t{1} << 56, 0}, DType::uint8, {}};
+  EXPECT_THROW(apply(empty, {Kind::retype, {static_cast<int>(DType::int64)}}), std::invalid_argument);
+}
+
+TEST(Layout, AnErrorDoesNotQuoteAnEndlessList) {
+  EXPECT_LT(to_string(std::vector<std::int64_t>(100'000)).size(), 1000);
+}
+
 TEST(Layout, TwoChannelsLastTensorsAreCopiedAsOneRun) {
   const Tensor image = tensor_at(1 << 20, {4, 3, 20, 10}, {1200, 2, 60, 6});
   const Selection view = describe({&image, 1}, false).whole;
