@@ -227,6 +227,7 @@ class Builder {
     drop_repeats(itinerary_.peers);
     crossings_.record_in(itinerary_);
     for (Leg& leg : itinerary_.legs) {
+      if (leg.choice.way == route::Way::served) wire::check_servable(leg.targets);
       if (leg.choice.way != route::Way::mapped) continue;
       if (leg.facts.crossing) assign_movers(leg);
       if (leg.facts.has_fabric_handle) leg.far.is_peer_memory = true;

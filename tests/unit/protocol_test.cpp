@@ -2,6 +2,8 @@
 
 #include <gtest/gtest.h>
 
+#include <numeric>
+
 #include "api/handles.hpp"
 #include "peerlane/error.hpp"
 
@@ -100,6 +102,51 @@ TEST_F(Protocol, AServedPeerCannotReachPastItsView) {
   EXPECT_TRUE(verdict_on({get, 1, 0, 1, {{ticket.share, 0, {{layout::Step::Kind::take, {0, 10}}}}}}));
   EXPECT_TRUE(verdict_on({get, 1, 0, 1, {{ticket.share, 1, {}}}}));
   EXPECT_EQ(memory, std::vector<std::uint8_t>(100, 7));
+}
+
+/// The same bytes again and again, by a few short steps.
+View doubled(View view, int times) {
+  for (int i = 0; i < times; ++i) view = view.reshape({1, -1}).take(0, std::array<std::int64_t, 2>{});
+  return view.reshape({-1});
+}
+
+TEST_F(Protocol, AFewStepsCannotHaveAnOwnerBuildTableAfterTable) {
+  std::vector<std::uint8_t> more(1 << 16);
+  token = owner.register_memory(more.data(), more.size()).share();
+  std::vector<int> reversed(16);
+  std::iota(reversed.rbegin(), reversed.rend(), 0);
+  const View tangled = doubled(View(visitor.open(token)).reshape(Shape(16, 2)).permute(reversed), 11);
+  wire::Target target = detail::Access::of(tangled).view.target();
+  target.steps.push_back({layout::Step::Kind::slice, {0, 0, 3 * layout::max_table_entries, 3}});
+  const os::Failure failure = verdict_on({route::Direction::get, 1, 0, 1, {target}}).value();
+  EXPECT_NE(failure.message.find("together need more separate offsets"), std::string::npos);
+  owner.revoke(token);
+}
+
+TEST_F(Protocol, AnHonestCopyThatItsOwnerWouldRefuseThrowsAtOnce) {
+  constexpr std::int64_t entries = 1 << 20;
+  Context served({.lanes = std::vector{Lane::tcp}});
+  // The owner would build that table for each pair.
+  const View source = doubled(served.open(token), 20).slice(0, 0, 3 * entries, 3).select(0, 1);
+  const Region near = served.allocate({wire::max_served_effort / entries + 1}, DType::uint8);
+  std::vector<View> destinations;
+  destinations.reserve(near.nbytes());
+  for (std::int64_t i = 0; i < near.shape()[0]; ++i) destinations.push_back(near.select(0, i));
+  EXPECT_NO_THROW(served.copy(destinations[0], source).wait());
+  EXPECT_THROW(served.copy(destinations, std::vector(destinations.size(), source)), Unsupported);
+}
+
+TEST_F(Protocol, AViewOfAListCostsItsOwnerAnAddressForEachTensor) {
+  const std::vector<Tensor> tensors(1000, {memory.data(), {1}, DType::uint8});
+  const View far = visitor.open(owner.register_memory(tensors).share());
+  EXPECT_EQ(detail::Access::of(far).view.target().effort, tensors.size());
+}
+
+TEST_F(Protocol, ARangeOfBytesDoesNotCountFromTheEnd) {
+  const shares::View& view = detail::Access::of<View>(region).view;
+  EXPECT_EQ(view.bytes(90, 10).selection().nbytes(), 10);
+  EXPECT_THROW(view.bytes(std::uint64_t{0} - 10, 5), std::out_of_range);
+  EXPECT_THROW(view.bytes(95, 10), std::out_of_range);
 }
 
 }  // namespace
