@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "os/shared_memory.hpp"
-
+#include "peerlane/error.hpp"
 #include "route/thresholds.hpp"
 
 namespace peerlane::lanes {
@@ -83,10 +83,14 @@ class Rings final : public Channel {
   Shared::End& own() const { return shared().ends[end_]; }
   Shared::End& other() const { return shared().ends[1 - end_]; }
 
-  /// The other end may write any number here. `move_some` stays within the ring whatever this says.
+  /// The other end may write any number here. Believing it would read one lap again and again, as a frame
+  /// of any size.
   std::uint64_t available(Flow flow) const {
-    return flow == Flow::in ? other().moved[index(Flow::out)] - moved_[index(Flow::in)]
-                            : capacity - (moved_[index(Flow::out)] - other().moved[index(Flow::in)]);
+    const std::uint64_t bytes = flow == Flow::in
+                                    ? other().moved[index(Flow::out)] - moved_[index(Flow::in)]
+                                    : capacity - (moved_[index(Flow::out)] - other().moved[index(Flow::in)]);
+    if (bytes > capacity) throw PeerLost("the shared ring has been damaged");
+    return bytes;
   }
 
   void ring_bell(const os::Fd* attached) {
