@@ -1,9 +1,8 @@
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <filesystem>
-#include <iostream>
-#include <iterator>
 #include <memory>
 
 #include "commands.hpp"
@@ -20,7 +19,8 @@ constexpr std::uint64_t largest_size = gib * gib;
 
 Topology::Dump read_dump(const std::string& path) {
   if (path != "-") return {topology::read_file(path), path};
-  return {{std::istreambuf_iterator<char>(std::cin), {}}, "standard input"};
+  const std::string name = "standard input";
+  return {topology::read_to_end(STDIN_FILENO, name), name};
 }
 
 Topology topology_from(const Paths& paths) {

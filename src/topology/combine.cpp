@@ -5,6 +5,7 @@
 #include <set>
 
 #include "topology/infer.hpp"
+#include "topology/limits.hpp"
 #include "topology/reading.hpp"
 #include "topology/spelling.hpp"
 
@@ -81,6 +82,8 @@ class Addition {
     }
     for (const std::string& note : more.notes) model_.note(note);
     model_.discovered = model_.discovered || more.discovered;
+    reading_.place.reject_any(excess_in(model_));
+    check_ids();
   }
 
  private:
@@ -91,6 +94,15 @@ class Addition {
     reading_.place.reject(
         fmt::format("{} here, but {} earlier (see {}); give dumps of one machine at one time", here, there,
                     (other != earlier_.end() ? *other : earlier_.front()).place.spelled()));
+  }
+
+  void check_ids() const {
+    std::set<std::string_view> ids;
+    for (const PciDevice* device : model_.devices()) {
+      if (!ids.insert(device->id).second)
+        reading_.place.reject(fmt::format(
+            "{} is another kind of device here than earlier; give dumps of one machine", device->id));
+    }
   }
 
   bool is_printed() const { return reading_.kind == Reading::Kind::nvidia; }
@@ -104,6 +116,7 @@ class Addition {
       added.parent = parents_[added.parent];
       if (Switch* known =
               added.bus_id.empty() ? nullptr : find_by(model_.switches, &Switch::bus_id, added.bus_id)) {
+        added.parent.clear();  // It may lie below the one that is known.
         fill(*known, added);
       } else {
         parents_[added.id] = add_switch(model_, added);

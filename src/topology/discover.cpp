@@ -219,3 +219,5 @@ void keep_for_process(Measurement measurement) {
 }
 
 }  // namespace peerlane::topology
+
+peerlane::Topology peerlane::Topology::discover() { return Topology(topology::discover()); }

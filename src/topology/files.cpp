@@ -10,13 +10,11 @@
 #include <cstdio>
 
 #include "os/fd.hpp"
+#include "topology/limits.hpp"
 #include "topology/text.hpp"
 
 namespace peerlane::topology {
 namespace {
-
-/// Far above any dump, and a stop to reading something endless.
-constexpr std::size_t largest_file = std::size_t{256} << 20;
 
 void write_all(const os::Fd& file, std::string_view text, const std::string& doing) {
   while (!text.empty()) {
@@ -29,14 +27,17 @@ void write_all(const os::Fd& file, std::string_view text, const std::string& doi
 }  // namespace
 
 std::string read_file(const std::filesystem::path& path) {
-  const std::string doing = "reading " + path.string();
-  const auto file = os::Fd::checked(::open(path.c_str(), O_RDONLY | O_CLOEXEC), doing);
+  const auto file = os::Fd::checked(::open(path.c_str(), O_RDONLY | O_CLOEXEC), "reading " + path.string());
+  return read_to_end(file.get(), path.string());
+}
+
+std::string read_to_end(int file, const std::string& name) {
+  const std::string doing = "reading " + name;
   std::string bytes;
-  for (std::array<char, 65536> buffer;
-       const ssize_t size = ::read(file.get(), buffer.data(), buffer.size());) {
+  for (std::array<char, 65536> buffer; const ssize_t size = ::read(file, buffer.data(), buffer.size());) {
     if (size < 0 && errno != EINTR) os::throw_errno(doing);
     if (size > 0) bytes.append(buffer.data(), size);
-    if (bytes.size() > largest_file) Place{path.string()}.reject("it is over 256 MiB, which no topology is");
+    Place{name}.reject_any(limits::dump_bytes.excess(bytes.size()));
   }
   return bytes;
 }

@@ -1,6 +1,7 @@
 // hwloc's XML, versions 1 to 3. libhwloc itself reads no version newer than its own, and trusts its input.
 
 #include <algorithm>
+#include <bitset>
 #include <cmath>
 #include <iterator>
 #include <numeric>
@@ -17,8 +18,16 @@ std::string_view text_of(pugi::xml_node node, const char* attribute) {
   return node.attribute(attribute).value();
 }
 
-std::string_view info_of(pugi::xml_node object, const char* name) {
-  return text_of(object.find_child_by_attribute("info", "name", name), "value");
+std::string info_of(pugi::xml_node object, const char* name) {
+  return plain(text_of(object.find_child_by_attribute("info", "name", name), "value"));
+}
+
+using CpuSet = std::bitset<max_cpus>;
+
+CpuSet set_of(std::span<const int> cpus) {
+  CpuSet set;
+  for (const int cpu : cpus) set.set(cpu);
+  return set;
 }
 
 /// The numbers or names in all the children of that name, which hwloc cuts into lines.
@@ -44,6 +53,7 @@ class HwlocReader {
                   fmt::format("hwloc's format {} is too new; use 'lstopo --export-xml-flags v2'", version_));
     find_numa_nodes(xml_.root(), std::nullopt);
     read_children(xml_.root(), {});
+    xml_.check_size(xml_.root(), model_);
     number_gpus(model_);
     for (const pugi::xml_node matrix : xml_.root().children()) {
       if (text_of(matrix, "name") == "NVLinkBandwidth") read_nvlinks(matrix);
@@ -56,10 +66,16 @@ class HwlocReader {
  private:
   /// Where the walk has reached.
   struct Seat {
-    PciDevice device;  ///< Its parent and NUMA node.
-    std::string cpus;
-    std::string home;
+    pugi::xml_node cpus;  ///< The nearest group of them above.
+    std::string parent;
     bool under_port = false;
+  };
+
+  /// What a group of CPUs tells of the devices that hang on it.
+  struct Home {
+    std::optional<int> numa_node;
+    std::string cpus;
+    std::string name;
   };
 
   struct End {
@@ -73,47 +89,59 @@ class HwlocReader {
       const std::string_view type = text_of(object, "type");
       const auto index = number_after("", text_of(object, "os_index"));
       if (type == "NUMANode" && index && text_of(object, "subtype") != "GPUMemory") {
-        model_.numa_nodes.push_back({*index, package, spell_ranges(bits_of_mask(text_of(object, "cpuset"))),
-                                     number_in<std::uint64_t>(text_of(object, "local_memory"))});
-        cpus_of_nodes_[*index] = bits_of_mask(text_of(object, "cpuset"));
+        const std::vector<int> cpus = bits_of_mask(text_of(object, "cpuset"));
+        model_.numa_nodes.push_back(
+            {*index, package, spell_ranges(cpus), number_in<std::uint64_t>(text_of(object, "local_memory"))});
+        cpus_of_nodes_[*index] = set_of(cpus);
+        xml_.check_size(object, model_);
       }
       find_numa_nodes(object, type == "Package" || type == "Socket" ? index : package);
     }
   }
 
-  /// The seat of what hangs on a group of CPUs. The whole of a machine of several nodes is no place.
-  Seat seat_on(pugi::xml_node object) const {
-    const std::vector<int> cpus = bits_of_mask(text_of(object, "cpuset"));
-    Seat seat;
+  /// The whole of a machine of several nodes is no place.
+  Home home_of(const Seat& seat) const {
+    if (seat.cpus.empty()) return {};
+    const std::vector<int> cpus = bits_of_mask(text_of(seat.cpus, "cpuset"));
+    const CpuSet near = set_of(cpus);
+    Home home;
     bool spans_nodes = false;
     for (const auto& [index, own] : cpus_of_nodes_) {
-      if (std::ranges::find_first_of(own, cpus) == own.end()) continue;
-      if (!seat.device.numa_node) seat.device.numa_node = index;
-      spans_nodes = spans_nodes || own != cpus_of_nodes_.at(*seat.device.numa_node);
+      if ((own & near).none()) continue;
+      if (!home.numa_node) home.numa_node = index;
+      spans_nodes = spans_nodes || own != cpus_of_nodes_.at(*home.numa_node);
     }
-    if (spans_nodes && text_of(object, "type") == "Machine") return {};
-    if (spans_nodes) seat.device.numa_node.reset();
-    seat.cpus = spell_ranges(cpus);
-    seat.home = seat.device.numa_node ? fmt::format("node {}", *seat.device.numa_node) : "CPUs " + seat.cpus;
-    return seat;
+    if (spans_nodes && text_of(seat.cpus, "type") == "Machine") return {};
+    if (spans_nodes) home.numa_node.reset();
+    home.cpus = spell_ranges(cpus);
+    home.name = home.numa_node ? fmt::format("node {}", *home.numa_node) : "CPUs " + home.cpus;
+    return home;
   }
 
   void read_children(pugi::xml_node parent, const Seat& seat) {
     for (const pugi::xml_node object : parent.children("object")) {
       const std::string_view type = text_of(object, "type");
+      xml_.check_size(object, model_);
       if (type == "Bridge") {
         read_bridge(object, seat);
       } else if (type == "PCIDev") {
         read_device(object, seat);
       } else if (!object.child("object").empty()) {
         if (type == "Package") ends_[text_of(object, "gp_index")].kind = NvLink::End::cpu;
-        read_children(object, object.attribute("cpuset").empty() ? seat : seat_on(object));
+        read_children(object, object.attribute("cpuset").empty() ? seat : Seat{object, {}});
       }
     }
   }
 
+  PciDevice placed_at(const Seat& seat) const {
+    PciDevice device;
+    device.parent = seat.parent;
+    device.numa_node = home_of(seat).numa_node;
+    return device;
+  }
+
   PciDevice device_of(pugi::xml_node object, const Seat& seat) const {
-    PciDevice device = seat.device;
+    PciDevice device = placed_at(seat);
     device.bus_id = xml_.bus_id(object, "pci_busid");
     if (const auto rate = number_in<double>(text_of(object, "pci_link_speed")); rate > 0 && rate < 1e4) {
       device.pcie.gb_per_s = rate;
@@ -124,11 +152,10 @@ class HwlocReader {
   /// Below a host bridge, bridges alternate: a port, the switch in that port, a port of that switch.
   void read_bridge(pugi::xml_node bridge, Seat seat) {
     if (text_of(bridge, "bridge_type").starts_with('0')) {
-      seat.device.parent = add_switch(model_, {seat.device, Switch::Kind::host_bridge});
+      seat.parent = add_switch(model_, {placed_at(seat), Switch::Kind::host_bridge});
       seat.under_port = false;
     } else {
-      if (seat.under_port)
-        seat.device.parent = add_switch(model_, {device_of(bridge, seat), Switch::Kind::pcie});
+      if (seat.under_port) seat.parent = add_switch(model_, {device_of(bridge, seat), Switch::Kind::pcie});
       seat.under_port = !seat.under_port;
     }
     read_children(bridge, seat);
@@ -144,11 +171,12 @@ class HwlocReader {
     if (!is_gpu && !is_nvswitch && !type.starts_with("02")) return;
 
     const PciDevice device = device_of(object, seat);
-    if (!homes_.emplace(device.bus_id, seat.home).second) {
+    const Home home = home_of(seat);
+    if (!homes_.emplace(device.bus_id, home.name).second) {
       xml_.reject(object, fmt::format("{} is listed twice", device.bus_id));
     }
     if (is_gpu) {
-      read_gpu(object, device, seat);
+      read_gpu(object, device, home);
     } else if (is_nvswitch) {
       ends_[text_of(object, "gp_index")] = {NvLink::End::nvswitch, device.bus_id};
       add_switch(model_, {device, Switch::Kind::nvswitch});
@@ -157,11 +185,11 @@ class HwlocReader {
     }
   }
 
-  void read_gpu(pugi::xml_node object, const PciDevice& device, const Seat& seat) {
+  void read_gpu(pugi::xml_node object, const PciDevice& device, const Home& home) {
     Gpu gpu;
     static_cast<PciDevice&>(gpu) = device;
     gpu.name = info_of(object, "PCIDevice");
-    gpu.cpus = seat.cpus;
+    gpu.cpus = home.cpus;
     ends_[text_of(object, "gp_index")] = {NvLink::End::gpu, gpu.bus_id};
     for (const pugi::xml_node child : object.children("object")) {
       ends_[text_of(child, "gp_index")] = {NvLink::End::gpu, gpu.bus_id};
@@ -171,7 +199,7 @@ class HwlocReader {
       }
       if (const auto model = info_of(child, "GPUModel"); !model.empty()) gpu.name = model;
       if (const auto uuid = info_of(child, "NVIDIAUUID"); !uuid.empty()) gpu.uuid = canonical_uuid(uuid);
-      const std::string_view size = info_of(child, "CUDAGlobalMemorySize");
+      const std::string size = info_of(child, "CUDAGlobalMemorySize");
       if (const auto kib = number_in<std::uint64_t>(size.substr(0, size.find('K'))))
         gpu.memory_bytes = *kib * 1024;
     }
@@ -188,7 +216,7 @@ class HwlocReader {
       const bool is_rdma = version_ < 3 ? type == 3 : (type & 32) != 0;
       const bool is_interface = version_ < 3 ? type == 2 : (type & 16) != 0;
       std::string& name = is_rdma ? nic.name : nic.interface;
-      if ((is_rdma || is_interface) && name.empty()) name = text_of(child, "name");
+      if ((is_rdma || is_interface) && name.empty()) name = plain(text_of(child, "name"));
     }
     if (!nic.name.empty() || !nic.interface.empty()) nic.rdma = !nic.name.empty();
     if (nic.name.empty()) nic.name = nic.interface;
@@ -246,7 +274,7 @@ class HwlocReader {
   const Xml& xml_;
   int version_;
   Model model_;
-  std::map<int, std::vector<int>> cpus_of_nodes_;
+  std::map<int, CpuSet> cpus_of_nodes_;
   std::map<std::string, std::string> homes_;
   std::map<std::string_view, End> ends_;  ///< By hwloc's number for the object.
 };

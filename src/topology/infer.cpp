@@ -140,7 +140,7 @@ void fill_numa_nodes(Model& model) {
 
 std::string add_switch(Model& model, Switch added) {
   constexpr std::array prefixes{"HOST", "SW", "NVSW"};
-  int number = 0;
+  auto number = std::ranges::count(model.switches, added.kind, &Switch::kind);
   do {
     added.id = fmt::format("{}{}", prefixes.at(static_cast<std::size_t>(added.kind)), number++);
   } while (find_by(model.switches, &Switch::id, added.id) != nullptr);

@@ -4,11 +4,11 @@
 
 #include <nlohmann/json.hpp>
 #include <set>
-#include <sstream>
 #include <stdexcept>
 
 #include "os/log.hpp"
 #include "topology/estimate.hpp"
+#include "topology/limits.hpp"
 #include "topology/reading.hpp"
 #include "topology/spelling.hpp"
 
@@ -163,6 +163,40 @@ void require(bool holds, const std::string& path, std::string_view what) {
   if (!holds) throw std::invalid_argument(fmt::format("{} must be {}", os::printable(path), what));
 }
 
+void refuse_any(const std::string& cause) {
+  if (!cause.empty()) throw std::invalid_argument(cause);
+}
+
+/// The object at the start of the text, or all of that if it is cut short. The parser has no limits of its
+/// own: it recurses to copy what is nested, and compares each member's name with all before it.
+std::string_view checked_object(std::string_view text) {
+  struct Open {
+    const Limit* limit;
+    std::size_t items = 1;
+  };
+  std::vector<Open> open;
+  std::size_t values = 0;
+  bool in_string = false;
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    const char c = text[at];
+    if (in_string || c == '"') {
+      if (c == '\\') ++at;
+      if (c == '"') in_string = !in_string;
+    } else if (c == '{' || c == '[') {
+      open.push_back({c == '{' ? &limits::json_members : &limits::json_items});
+      refuse_any(limits::json_depth.excess(open.size()));
+      refuse_any(limits::json_values.excess(++values));
+    } else if (c == ',') {
+      refuse_any(open.back().limit->excess(++open.back().items));
+      refuse_any(limits::json_values.excess(++values));
+    } else if (c == '}' || c == ']') {
+      open.pop_back();
+      if (open.empty()) return text.substr(0, at + 1);
+    }
+  }
+  return text;
+}
+
 constexpr LinkClass last_of(LinkClass) { return LinkClass::unknown; }
 constexpr PeerStatus last_of(PeerStatus) { return PeerStatus::not_supported; }
 constexpr NvLink::End last_of(NvLink::End) { return NvLink::End::cpu; }
@@ -194,14 +228,15 @@ void read(const Json& json, const std::string& path, Value& value) {
     value = json.get<Value>();
   } else if constexpr (std::is_same_v<Value, std::string>) {
     require(json.is_string(), path, "a string");
-    value = json.get<std::string>();
+    value = plain(json.get<std::string>());
   } else if constexpr (List<Value>) {
     require(json.is_array(), path, "a list");
     for (std::size_t i = 0; i < json.size(); ++i)
       read(json[i], fmt::format("{}[{}]", path, i), value.emplace_back());
   } else if constexpr (Map<Value>) {
     require(json.is_object(), path, "an object");
-    for (const auto& item : json.items()) read(item.value(), path + "." + item.key(), value[item.key()]);
+    for (const auto& item : json.items())
+      read(item.value(), path + "." + item.key(), value[plain(item.key())]);
   } else {
     require(json.is_object(), path, "an object");
     auto visit = [&](const char* key, auto& member) {
@@ -254,6 +289,7 @@ Model read_model(const Json& json) {
   }
   Model model;
   read(json, "", model);
+  refuse_any(excess_in(model));
 
   std::set<std::string> ids;
   for (const PciDevice* device : model.devices()) {
@@ -267,8 +303,9 @@ Model read_model(const Json& json) {
     require(row.value().is_object(), "links." + row.key(), "an object");
     for (const auto& cell : row.value().items()) {
       const std::string path = fmt::format("links.{}.{}", row.key(), cell.key());
-      require(ids.contains(row.key()) && ids.contains(cell.key()), path, "between devices that are listed");
-      if (row.key() != cell.key()) model.pairs[{row.key(), cell.key()}] = read_link(cell.value(), path);
+      const std::pair ends{plain(row.key()), plain(cell.key())};
+      require(ids.contains(ends.first) && ids.contains(ends.second), path, "between devices that are listed");
+      if (ends.first != ends.second) model.pairs[ends] = read_link(cell.value(), path);
     }
   }
   return model;
@@ -294,13 +331,13 @@ std::string write_json(const Model& model) {
   return json.dump(2, ' ', true, Json::error_handler_t::replace) + "\n";
 }
 
+bool is_json(std::string_view text) { return Json::accept(text); }
+
 Reading read_json(std::string_view& text, const Place& start) {
-  std::istringstream stream{std::string(text)};
   try {
-    Json json;
-    stream >> json;
-    Model model = read_model(json);
-    text.remove_prefix(static_cast<std::size_t>(stream.tellg()));
+    const std::string_view object = checked_object(text);
+    Model model = read_model(Json::parse(object));
+    text.remove_prefix(object.size());
     return {.kind = Reading::Kind::saved, .place = start, .model = std::move(model)};
   } catch (const Json::parse_error& error) {
     start.after(text, error.byte - 1).reject("the JSON is damaged or cut short");

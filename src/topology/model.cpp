@@ -7,6 +7,7 @@
 #include <stdexcept>
 
 #include "os/log.hpp"
+#include "topology/limits.hpp"
 #include "topology/spelling.hpp"
 
 namespace peerlane::topology {
@@ -14,6 +15,7 @@ namespace {
 
 template <class Device>
 const Device* find_by_id_or_bus(const std::vector<Device>& devices, std::string_view name) {
+  if (const Device* device = find_by(devices, &Device::id, name)) return device;
   for (const Device& device : devices) {
     if (same_letters(device.id, name)) return &device;
   }
@@ -66,6 +68,10 @@ const Nic* Model::find_nic(std::string_view name) const {
 }
 
 const PciDevice* Model::find(std::string_view name) const {
+  // An id comes first, whatever else it may look like.
+  if (const Gpu* gpu = find_by(gpus, &Gpu::id, name)) return gpu;
+  if (const Nic* nic = find_by(nics, &Nic::id, name)) return nic;
+  if (const PciDevice* device = find_by(unidentified, &PciDevice::id, name)) return device;
   if (const Gpu* gpu = find_gpu(name)) return gpu;
   if (const Nic* nic = find_nic(name)) return nic;
   return find_by_id_or_bus(unidentified, name);
@@ -94,6 +100,8 @@ void Model::record(Measurement measurement) {
     throw std::invalid_argument(fmt::format("a measured speed is above zero, not {}", measurement.gb_per_s));
   }
   std::erase_if(measurements, [&](const Measurement& old) { return supersedes(measurement, old); });
+  if (const std::string cause = limits::measurements.excess(measurements.size() + 1); !cause.empty())
+    throw std::invalid_argument(cause);
   measurements.push_back(std::move(measurement));
 }
 

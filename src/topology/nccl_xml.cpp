@@ -41,6 +41,7 @@ class NcclReader {
         model_.note("NCCL's dump has several machines of one NVLink domain; only the first was read");
       }
     }
+    xml_.check_size(xml_.root(), model_);
     number_gpus(model_);
     prune_switches(model_);
     classify_by_tree(model_, homes_);
@@ -49,9 +50,10 @@ class NcclReader {
 
  private:
   void read_cpu(pugi::xml_node cpu) {
+    xml_.check_size(cpu, model_);
     PciDevice seat;
     seat.numa_node = number_of(cpu, "numaid");
-    home_ = fmt::format("node {}", cpu.attribute("numaid").value());
+    home_ = fmt::format("node {:.16}", plain(cpu.attribute("numaid").value()));
     cpus_ = spell_ranges(bits_of_mask(cpu.attribute("affinity").value()));
     if (seat.numa_node && find_by(model_.numa_nodes, &NumaNode::index, seat.numa_node) == nullptr) {
       model_.numa_nodes.push_back(
@@ -64,6 +66,7 @@ class NcclReader {
   /// `seat` has the parent and the NUMA node of whatever is here.
   void read_pci(pugi::xml_node pci, PciDevice seat) {
     xml_.check_depth(pci);
+    xml_.check_size(pci, model_);
     PciDevice device = seat;
     device.bus_id = xml_.bus_id(pci, "busid");
     device.pcie = pcie_of(pci);
@@ -103,7 +106,7 @@ class NcclReader {
     if (const auto sm = number_of(element, "sm"); sm > 0) gpu.compute_capability = {*sm / 10, *sm % 10};
     const pugi::xml_node c2c = element.child("c2c");
     if (const auto megabytes = number_of(c2c, "bw"), count = number_of(c2c, "count");
-        megabytes > 0 && count > 0) {
+        megabytes > 0 && count > 0 && count <= max_nvlinks) {
       gpu.c2c_gb_per_s = *megabytes / 1000.0 * *count;
     }
     for (const pugi::xml_node nvlink : element.children("nvlink")) read_nvlinks(nvlink, gpu);
@@ -113,6 +116,7 @@ class NcclReader {
   }
 
   void read_nvlinks(pugi::xml_node nvlink, Gpu& gpu) {
+    xml_.check_size(nvlink, model_);
     const auto count = number_of(nvlink, "count");
     if (!count || *count + gpu.nvlinks.size() > max_nvlinks) {
       xml_.reject(nvlink, fmt::format("count=\"{}\" is no number of NVLinks",
@@ -154,7 +158,8 @@ class NcclReader {
   }
 
   void read_net(pugi::xml_node net, const PciDevice& device) {
-    const std::string name = net.attribute("name").value();
+    xml_.check_size(net, model_);
+    const std::string name = plain(net.attribute("name").value());
     if (Nic* known = name.empty() ? nullptr : find_by(model_.nics, &Nic::name, name)) {
       // Each rank lists the virtual interfaces under its own CPU, so they have no place.
       if (known->bus_id.empty() && homes_[known->id] != home_) {

@@ -1,8 +1,8 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <iterator>
 
+#include "topology/limits.hpp"
 #include "topology/reading.hpp"
 #include "topology/spelling.hpp"
 
@@ -19,7 +19,7 @@ void blank_out(std::string& text, std::size_t start, std::size_t end) {
 
 /// Reads each document with that root. A root without that child is just a mention of one.
 void take_xml(std::string& text, const Place& top, const std::string& root, std::string_view child,
-              Reading (*read)(std::string_view, const Place&), std::vector<Reading>& readings) {
+              Reading (*read)(std::string_view, const Place&), Readings& readings) {
   const std::string opening = "<" + root;
   const std::string closing = "</" + root + ">";
   for (std::size_t start = text.find(opening), next = 0; start != npos; start = next) {
@@ -28,23 +28,32 @@ void take_xml(std::string& text, const Place& top, const std::string& root, std:
     if (rest.find(child) == npos) continue;
     const std::size_t end = rest.find(closing);
     const std::string_view xml = rest.substr(0, end == npos ? npos : end + closing.size());
-    readings.push_back(read(xml, top.after(text, start)));
+    readings.add(read(xml, top.after(text, start)));
     blank_out(text, start, start + xml.size());
   }
 }
 
-void take_json(std::string& text, const Place& top, std::vector<Reading>& readings) {
-  const std::string mark = fmt::format("\"{}\"", json_format_name);
-  for (std::size_t found = text.find(mark); found != npos; found = text.find(mark, found + 1)) {
+std::string json_mark() { return fmt::format("\"{}\"", json_format_name); }
+
+/// The last brace that is still open at the end of the text.
+std::size_t open_brace(std::string_view text) {
+  int depth = 1;
+  for (std::size_t at = text.size(); at-- > 0;) {
+    depth += text[at] == '}' ? 1 : text[at] == '{' ? -1 : 0;
+    if (depth == 0) return at;
+  }
+  return npos;
+}
+
+void take_json(std::string& text, const Place& top, Readings& readings) {
+  const std::string mark = json_mark();
+  for (std::size_t found = text.find(mark), from = 0; found != npos; found = text.find(mark, found + 1)) {
     // Back to the brace that holds the mark, over any members that were sorted ahead of it.
-    std::size_t start = found;
-    for (int depth = 1; depth > 0 && start != npos;) {
-      start = start == 0 ? npos : text.find_last_of("{}", start - 1);
-      if (start != npos) depth += text[start] == '}' ? 1 : -1;
-    }
-    if (start == npos) continue;
+    const std::size_t brace = open_brace(std::string_view(text).substr(from, found - from));
+    const std::size_t start = std::exchange(from, found) + brace;
+    if (brace == npos) continue;
     std::string_view rest = std::string_view(text).substr(start);
-    readings.push_back(read_json(rest, top.after(text, start)));
+    readings.add(read_json(rest, top.after(text, start)));
     blank_out(text, start, text.size() - rest.size());
   }
 }
@@ -54,8 +63,9 @@ void take_json(std::string& text, const Place& top, std::vector<Reading>& readin
   if (words.empty()) Place{name}.reject("it is empty");
   // Other tools' tables have rows, with cells that are not ours.
   const auto starts_row = [](const Word& word) { return word.starts_line && number_after("GPU", word.text); };
-  for (std::size_t i = 0; i + 1 < words.size(); ++i) {
-    if (number_after("GPU", words[i].text) && std::ranges::none_of(words.subspan(i + 1), starts_row) &&
+  const std::size_t after_rows = words.rend() - std::find_if(words.rbegin(), words.rend(), starts_row);
+  for (std::size_t i = std::max<std::size_t>(after_rows, 1) - 1; i + 1 < words.size(); ++i) {
+    if (number_after("GPU", words[i].text) &&
         (number_after("GPU", words[i + 1].text) || words[i + 1].text == "CPU")) {
       Place{name, words[i].line}.reject("this looks like the header of a table, but no row follows it");
     }
@@ -75,19 +85,31 @@ void take_json(std::string& text, const Place& top, std::vector<Reading>& readin
 
 }  // namespace
 
-std::vector<Reading> read_dump(std::string_view bytes, const std::string& name) {
-  std::string text = clean_text(bytes, name);
+void Readings::add(Reading reading) {
+  const Model& model = reading.model;
+  reading.place.reject_any(excess_in(model));
+  reading.place.reject_any(limits::readings.excess(all_.size() + 1));
+  reading.place.reject_any(limits::listed_devices.excess(devices_ += model.devices().size()));
+  reading.place.reject_any(
+      limits::listed_remarks.excess(remarks_ += model.measurements.size() + model.notes.size()));
+  all_.push_back(std::move(reading));
+}
+
+void read_dump(std::string_view bytes, const std::string& name, Readings& readings) {
+  Place{name}.reject_any(limits::dump_bytes.excess(bytes.size()));
+  // What looks like damage in a file that we saved is a name, and mending that could break the JSON.
+  const bool is_intact = bytes.find(json_mark()) != npos && is_json(bytes);
+  std::string text = is_intact ? std::string(bytes) : clean_text(bytes, name);
   const Place top{name, 1};
-  std::vector<Reading> readings;
+  const std::size_t earlier = readings.count();
   take_json(text, top, readings);
   take_xml(text, top, "topology", "<object", read_hwloc_xml, readings);
   take_xml(text, top, "system", "<cpu", read_nccl_xml, readings);
 
-  const std::vector<Word> words = words_of(text);
-  std::ranges::move(read_smi_matrices(words, name), std::back_inserter(readings));
-  std::ranges::move(read_smi_nvlinks(words, name), std::back_inserter(readings));
-  if (readings.empty()) reject_unknown(text, words, name);
-  return readings;
+  const std::vector<Word> words = words_of(text, name);
+  read_smi_matrices(words, name, readings);
+  read_smi_nvlinks(words, name, readings);
+  if (readings.count() == earlier) reject_unknown(text, words, name);
 }
 
 }  // namespace peerlane::topology

@@ -22,8 +22,23 @@ struct Reading {
   bool lists_every_nvlink = false;
 };
 
-/// Everything that a dump holds, in whatever formats. There is at least one.
-std::vector<Reading> read_dump(std::string_view bytes, const std::string& name);
+/// Those of all the dumps of a machine.
+class Readings {
+ public:
+  /// Throws `std::invalid_argument` if it is beyond a limit, alone or with the others.
+  void add(Reading reading);
+
+  std::size_t count() const { return all_.size(); }
+  std::vector<Reading> take() && { return std::move(all_); }
+
+ private:
+  std::vector<Reading> all_;
+  std::size_t devices_ = 0;
+  std::size_t remarks_ = 0;
+};
+
+/// Adds everything that a dump holds, in whatever formats. There is at least one.
+void read_dump(std::string_view bytes, const std::string& name, Readings& readings);
 
 /// One machine from all of them, with all that follows from it.
 Model combine(std::vector<Reading> readings);
@@ -34,15 +49,18 @@ void check_agreement(std::span<const Reading> readings, const Model& model);
 // A reader for each format. All throw `std::invalid_argument`, with the line and the cause.
 
 /// `nvidia-smi topo -m`, `-mp` and `-p2p`.
-std::vector<Reading> read_smi_matrices(std::span<const Word> words, const std::string& name);
+void read_smi_matrices(std::span<const Word> words, const std::string& name, Readings& readings);
 
 /// `nvidia-smi nvlink` and `nvidia-smi -L`.
-std::vector<Reading> read_smi_nvlinks(std::span<const Word> words, const std::string& name);
+void read_smi_nvlinks(std::span<const Word> words, const std::string& name, Readings& readings);
 
 Reading read_nccl_xml(std::string_view xml, const Place& start);
 Reading read_hwloc_xml(std::string_view xml, const Place& start);
 
-/// Reads the value at the start of the text, and moves the text past it.
+/// True if the whole text is one value.
+bool is_json(std::string_view text);
+
+/// Reads the object at the start of the text, and moves the text past it.
 Reading read_json(std::string_view& text, const Place& start);
 
 std::string write_json(const Model& model);

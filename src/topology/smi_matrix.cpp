@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "os/log.hpp"
+#include "topology/limits.hpp"
 #include "topology/reading.hpp"
 #include "topology/smi_table.hpp"
 #include "topology/spelling.hpp"
@@ -54,6 +55,7 @@ class Matrix {
 
   Reading read() {
     add_devices();
+    at(table_.line).reject_any(excess_in(model_));
     if (is_peer_table_) {
       add_statuses();
     } else {
@@ -132,24 +134,28 @@ class Matrix {
   }
 
   void add_devices() {
+    std::map<std::string, std::string> names = names_in_legend();
     for (const std::string& label : labels_) {
       if (is_gpu(label)) {
         model_.gpus.emplace_back().id = label;
       } else if (!number_after("NVMe", label)) {
         Nic& nic = model_.nics.emplace_back();
         nic.id = label;
-        nic.name = number_after("NIC", label) ? name_in_legend(label) : label;
+        nic.name = number_after("NIC", label) ? names[lower(label) + ":"] : label;
         nic.rdma = true;  // nvidia-smi lists no others.
       }
     }
   }
 
-  std::string name_in_legend(const std::string& label) const {
+  /// By "nic0:" and so on.
+  std::map<std::string, std::string> names_in_legend() const {
+    std::map<std::string, std::string> names;
     const auto words = table_.after;
     for (std::size_t i = 0; i + 1 < words.size(); ++i) {
-      if (same_letters(words[i].text, label + ":") && !words[i + 1].starts_line) return words[i + 1].text;
+      if (same_letters(words[i].text.substr(0, 3), "NIC") && !words[i + 1].starts_line)
+        names.try_emplace(lower(words[i].text), words[i + 1].text);
     }
-    return {};
+    return names;
   }
 
   void add_statuses() {
@@ -227,10 +233,8 @@ class Matrix {
 
 }  // namespace
 
-std::vector<Reading> read_smi_matrices(std::span<const Word> words, const std::string& name) {
-  std::vector<Reading> readings;
-  for (const Table& table : find_tables(words)) readings.push_back(Matrix(table, name).read());
-  return readings;
+void read_smi_matrices(std::span<const Word> words, const std::string& name, Readings& readings) {
+  for (const Table& table : find_tables(words, name)) readings.add(Matrix(table, name).read());
 }
 
 }  // namespace peerlane::topology

@@ -4,11 +4,15 @@
 #include <set>
 
 #include "os/log.hpp"
+#include "topology/limits.hpp"
 #include "topology/reading.hpp"
 #include "topology/spelling.hpp"
 
 namespace peerlane::topology {
 namespace {
+
+/// Any more on a line are something else.
+constexpr std::size_t longest_statement = 32;
 
 /// "GPU 3:" or "Link 3:", and the words that follow it on its line.
 struct Statement {
@@ -47,7 +51,8 @@ std::vector<Statement> statements_of(std::span<const Word> words) {
       }
     }
     if (is_open && words[i].starts_line) is_open = continues_heading(statements.back(), text);
-    if (is_open) statements.back().words.push_back(text);
+    if (is_open && statements.back().words.size() < longest_statement)
+      statements.back().words.push_back(text);
     saw_ellipsis = saw_ellipsis || text.find("...") != std::string::npos;
     if (!statements.empty() && statements.back().is_gpu && says_all_are_down(words.subspan(i))) {
       statements.push_back({false, -1, words[i].line, {}, false});
@@ -154,7 +159,7 @@ void drop_shared_uuids(std::vector<Reading>& readings) {
 
 }  // namespace
 
-std::vector<Reading> read_smi_nvlinks(std::span<const Word> words, const std::string& name) {
+void read_smi_nvlinks(std::span<const Word> words, const std::string& name, Readings& readings) {
   const std::vector<Statement> statements = statements_of(words);
   auto first = std::ranges::find(statements, true, &Statement::is_gpu);
   for (const Statement& orphan : std::span(statements.begin(), first)) {
@@ -164,13 +169,14 @@ std::vector<Reading> read_smi_nvlinks(std::span<const Word> words, const std::st
     }
   }
 
-  std::vector<Reading> readings;
+  std::vector<Reading> blocks;
   while (first != statements.end()) {
     const auto last = std::ranges::find(first + 1, statements.end(), true, &Statement::is_gpu);
     const bool has_uuid = std::ranges::count(first->words, "(UUID:") != 0;
     if (has_uuid || last - first > 1) {
-      Reading& reading = readings.emplace_back();
+      Reading& reading = blocks.emplace_back();
       reading.place = {name, first->line};
+      reading.place.reject_any(limits::readings.excess(blocks.size()));
       reading.model.gpus.push_back(read_block({first, last}, name));
       // The last block of a paste may have been cut.
       reading.lists_every_nvlink = last != statements.end() && !last->follows_ellipsis &&
@@ -178,8 +184,8 @@ std::vector<Reading> read_smi_nvlinks(std::span<const Word> words, const std::st
     }
     first = last;
   }
-  drop_shared_uuids(readings);
-  return readings;
+  drop_shared_uuids(blocks);
+  for (Reading& block : blocks) readings.add(std::move(block));
 }
 
 }  // namespace peerlane::topology

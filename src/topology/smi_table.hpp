@@ -40,6 +40,7 @@ struct Table {
   std::span<const Word> after;      ///< Up to the next.
 };
 
-std::vector<Table> find_tables(std::span<const Word> words);
+/// Throws `std::invalid_argument` beyond a limit.
+std::vector<Table> find_tables(std::span<const Word> words, const std::string& name);
 
 }  // namespace peerlane::topology

@@ -12,6 +12,13 @@ char lower_letter(char c) { return c >= 'A' && c <= 'Z' ? static_cast<char>(c - 
 
 }  // namespace
 
+std::string plain(std::string_view text) {
+  std::string shown(text);
+  std::ranges::replace_if(
+      shown, [](char c) { return c < ' ' || c > '~'; }, '?');
+  return shown;
+}
+
 std::string lower(std::string_view text) {
   std::string lowered(text);
   std::ranges::transform(lowered, lowered.begin(), lower_letter);
@@ -74,7 +81,7 @@ std::vector<int> bits_of_mask(std::string_view mask) {
   for (int first = 0; std::string_view word : words) {
     if (word.starts_with("0x")) word.remove_prefix(2);
     const auto value = number_in<std::uint32_t>(word.empty() ? "0" : word, 16);
-    if (!value) return {};
+    if (!value || (*value != 0 && first >= max_cpus)) return {};
     for (int bit = 0; bit < 32; ++bit) {
       if ((*value >> bit & 1) != 0) bits.push_back(first + bit);
     }

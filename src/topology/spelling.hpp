@@ -14,6 +14,13 @@ namespace peerlane::topology {
 /// No GPU has more. It bounds what a damaged dump can ask for.
 constexpr int max_nvlinks = 128;
 
+/// Linux has no more.
+constexpr int max_cpus = 8192;
+
+/// With '?' for all but printable ASCII. Whatever text a dump gives to a model goes through this, or is a
+/// `Word`.
+std::string plain(std::string_view text);
+
 std::string lower(std::string_view text);
 
 /// Equal but for case.
@@ -45,7 +52,8 @@ std::string canonical_uuid(std::string_view text);
 /// Sixteen bytes in the 8-4-4-4-12 form.
 std::string spell_uuid(std::span<const unsigned char, 16> bytes);
 
-/// The set bits of "0x00ff,,0x1", whose words of 32 bits are listed from the highest. None if it is damaged.
+/// The set bits of "0x00ff,,0x1", whose words of 32 bits are listed from the highest. None if it is damaged,
+/// or has one beyond `max_cpus`.
 std::vector<int> bits_of_mask(std::string_view mask);
 
 /// "0-3,8" for those ascending numbers.

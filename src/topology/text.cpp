@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "os/failure.hpp"
+#include "topology/limits.hpp"
 
 namespace peerlane::topology {
 namespace {
@@ -112,7 +113,9 @@ std::size_t separator_length(std::string_view word, std::string_view rest, bool 
   // The end of a prefix such as mpirun's or grep's, which no blank follows.
   if (c == ':' && length_of_any(line_openings, rest.substr(1)) != 0 && !ends_own_label(word)) return 1;
   if (c == ',') {
-    const bool in_list = (!word.empty() || starts_line) && word.find_first_not_of("0123456789-,") == npos &&
+    // What lies before an earlier comma has been looked at.
+    const std::string_view last = word.substr(word.rfind(',') + 1);
+    const bool in_list = (!word.empty() || starts_line) && last.find_first_not_of("0123456789-") == npos &&
                          (rest.size() == 1 || rest[1] == '\n' || is_digit(rest[1]));
     return in_list ? 0 : 1;
   }
@@ -131,6 +134,10 @@ std::string Place::spelled() const { return line == 0 ? name : fmt::format("{}, 
 
 void Place::reject(std::string_view cause) const {
   throw std::invalid_argument(fmt::format("{}: {}", spelled(), cause));
+}
+
+void Place::reject_any(std::string_view cause) const {
+  if (!cause.empty()) reject(cause);
 }
 
 std::string clean_text(std::string_view bytes, const std::string& name) {
@@ -160,7 +167,7 @@ std::string clean_text(std::string_view bytes, const std::string& name) {
   return text;
 }
 
-std::vector<Word> words_of(std::string_view text) {
+std::vector<Word> words_of(std::string_view text, const std::string& name) {
   std::vector<Word> words;
   Word word{.text = "", .line = 1, .starts_line = true};
   std::size_t line_start = 0;
@@ -179,6 +186,8 @@ std::vector<Word> words_of(std::string_view text) {
     }
     if (!word.text.empty()) {
       word.edge = real_break ? at - line_start : 0;
+      if (words.size() == limits::words.most)
+        Place{name, word.line}.reject(limits::words.excess(words.size() + 1));
       words.push_back(word);
       word.text.clear();
       word.starts_line = false;

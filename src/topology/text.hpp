@@ -21,6 +21,8 @@ struct Place {
 
   /// Throws `std::invalid_argument`.
   [[noreturn]] void reject(std::string_view cause) const;
+  /// Unless the cause is empty.
+  void reject_any(std::string_view cause) const;
 };
 
 /// UTF-8 with plain newlines, blanks, dashes and quotes, and without colour codes. Lines keep their numbers.
@@ -36,6 +38,6 @@ struct Word {
 };
 
 /// Splits clean text at blanks, and at the marks of tables and quotations.
-std::vector<Word> words_of(std::string_view text);
+std::vector<Word> words_of(std::string_view text, const std::string& name);
 
 }  // namespace peerlane::topology

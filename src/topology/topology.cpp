@@ -1,10 +1,7 @@
 #include "peerlane/topology.hpp"
 
-#include <algorithm>
-#include <iterator>
 #include <stdexcept>
 
-#include "topology/discover.hpp"
 #include "topology/estimate.hpp"
 #include "topology/files.hpp"
 #include "topology/reading.hpp"
@@ -15,8 +12,6 @@ Topology::Topology() : Topology(topology::Model{}) {}
 
 Topology::Topology(topology::Model model)
     : model_(std::make_shared<const topology::Model>(std::move(model))) {}
-
-Topology Topology::discover() { return Topology(topology::discover()); }
 
 Topology Topology::load(const std::filesystem::path& path) { return load(std::span(&path, 1)); }
 
@@ -33,10 +28,9 @@ Topology Topology::parse(std::string_view text) {
 
 Topology Topology::parse(std::span<const Dump> dumps) {
   if (dumps.empty()) throw std::invalid_argument("a topology needs at least one dump to be read from");
-  std::vector<topology::Reading> readings;
-  for (const Dump& dump : dumps)
-    std::ranges::move(topology::read_dump(dump.text, dump.name), std::back_inserter(readings));
-  return Topology(topology::combine(std::move(readings)));
+  topology::Readings readings;
+  for (const Dump& dump : dumps) topology::read_dump(dump.text, dump.name, readings);
+  return Topology(topology::combine(std::move(readings).take()));
 }
 
 std::string Topology::to_json() const { return topology::write_json(*model_); }

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "os/log.hpp"
+#include "topology/limits.hpp"
 #include "topology/spelling.hpp"
 #include "topology/text.hpp"
 
@@ -17,6 +18,7 @@ namespace peerlane::topology {
 class Xml {
  public:
   Xml(std::string_view text, Place start) : text_(text), start_(std::move(start)) {
+    start_.reject_any(limits::xml_bytes.excess(text.size()));
     const auto result =
         document_.load_buffer(text.data(), text.size(), pugi::parse_default, pugi::encoding_utf8);
     if (!result) {
@@ -41,9 +43,15 @@ class Xml {
 
   /// The readers recurse, and no machine is nearly this deep.
   void check_depth(pugi::xml_node node) const {
-    int depth = 0;
+    std::size_t depth = 0;
     for (pugi::xml_node above = node; !above.empty(); above = above.parent()) ++depth;
-    if (depth > 100) reject(node, "the elements are nested too deeply");
+    if (depth > limits::xml_depth.most)
+      reject(node, "the elements are nested too deeply: " + limits::xml_depth.excess(depth));
+  }
+
+  /// Of what has been read by the time of that element.
+  void check_size(pugi::xml_node node, const Model& model) const {
+    if (const std::string cause = excess_in_counts(model); !cause.empty()) reject(node, cause);
   }
 
  private:
