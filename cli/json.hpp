@@ -43,10 +43,11 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RdmaPort, name, link_layer, mbit_per_s, mtu, 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(NetworkInterface, name, kind, addresses, mbit_per_s, is_offered)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Network, ports, against_rdma, interfaces, encrypts)
 
-/// Text from a driver or a dump may not be UTF-8, and must not cost the whole report.
+/// Text from a driver or a dump may not be UTF-8, and must not cost the whole report. All but ASCII is
+/// escaped, since a terminal acts on some of the rest.
 template <typename Json>
 std::string to_text(const Json& json, int indent = -1) {
-  return json.dump(indent, ' ', false, Json::error_handler_t::replace);
+  return json.dump(indent, ' ', true, Json::error_handler_t::replace);
 }
 
 }  // namespace peerlane::cli

@@ -5,6 +5,7 @@
 
 #include "commands.hpp"
 #include "peerlane/context.hpp"
+#include "terminal.hpp"
 
 namespace {
 
@@ -32,7 +33,7 @@ int run(int argc, char** argv) {
 }
 
 int fail(const std::exception& error, int status) {
-  std::fprintf(stderr, "peerlane: %s\n", error.what());
+  std::fprintf(stderr, "peerlane: %s\n", peerlane::cli::harmless(error.what()).c_str());
   return status;
 }
 

@@ -13,13 +13,16 @@ namespace peerlane::cli {
 /// The numbers are those of ANSI's escape sequences.
 enum class Style { plain = 0, bold = 1, faint = 2, red = 31, green = 32, yellow = 33, cyan = 36 };
 
+/// With '?' for each control character but a newline, and for each byte that is not UTF-8.
+std::string harmless(std::string_view text);
+
 /// Unchanged unless standard output is a terminal and `NO_COLOR` is unset.
 std::string styled(std::string_view text, Style style);
 
 /// The columns that UTF-8 text takes.
 std::size_t width_of(std::string_view text);
 
-/// Breaks the text between words, for a start in column `indent`.
+/// Breaks the text between words, for a start in column `indent`. The result is harmless.
 std::string wrapped(std::string_view text, std::size_t indent);
 
 /// Columns that are as wide as their widest cell. The first row is the heading.

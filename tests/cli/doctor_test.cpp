@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "doctor/checks.hpp"
+#include "doctor/examination.hpp"
 
 namespace peerlane::cli {
 namespace {
@@ -321,6 +322,21 @@ TEST(DoctorOfNvLinks, ReportsEachCounterThatIsNotZero) {
   const Findings findings = check_nvlinks(gpus);
   ASSERT_THAT(statuses(findings), ElementsAre(ok, ok, ok, ok, warning, unknown));
   EXPECT_EQ(findings[4].summary, "7 crc on link 1");
+}
+
+TEST(Report, ShowsTheOtherMachinesWordsAsText) {
+  const std::string words = "\xc3\xa9\x1b[2J\xc2\x9b\xff\xe0\x80\x9b";
+  const Findings findings{{"rail", words, warning, words, words}};
+  testing::internal::CaptureStdout();
+  print_table(findings);
+  const std::string table = testing::internal::GetCapturedStdout();
+  const std::string shown = "\xc3\xa9?[2J??????";
+  EXPECT_THAT(table, HasSubstr(shown + ": " + shown));
+  EXPECT_THAT(table, HasSubstr("cure: " + shown));
+
+  testing::internal::CaptureStdout();
+  print_json(findings, true);
+  EXPECT_THAT(testing::internal::GetCapturedStdout(), HasSubstr(R"(\u00e9\u001b[2J\u009b\ufffd)"));
 }
 
 }  // namespace

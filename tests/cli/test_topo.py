@@ -1,6 +1,7 @@
 """`topo` and `route`, on dumps that are written here and on the simulated machines."""
 
 import itertools
+import json
 import re
 from xml.etree import ElementTree
 
@@ -157,6 +158,61 @@ def test_the_picture_of_an_nvswitch_node_has_no_mesh(peerlane):
 def test_a_name_is_text_in_the_picture(peerlane):
     dump = "GPU 0: A<b>&c (UUID: GPU-00000000-0000-0000-0000-000000000001)\n\t Link 0: 25 GB/s\n"
     assert any(text.endswith("A<b>&c") for text in texts(picture(peerlane, dump)))
+
+
+HOSTILE = '"><script>&amp;]]>\x1b]0;title\x07\x1b[2J\x9b\u202e\n\x00'
+
+
+def hostile_json():
+    gpus = [
+        {"id": f"{number}{HOSTILE}", **dict.fromkeys(("name", "bus_id", "uuid", "cpus"), HOSTILE)}
+        for number in range(2)
+    ]
+    link = {"class": "PIX", "read_fault": HOSTILE}
+    machine = {
+        "format": "peerlane-topology",
+        "version": 1,
+        "discovered": True,
+        "gpus": [{**gpu, "cuda_index": number} for number, gpu in enumerate(gpus)],
+        "nics": [dict.fromkeys(("id", "name", "bus_id", "interface"), HOSTILE)],
+        "notes": [HOSTILE],
+        "links": {gpus[0]["id"]: {gpus[1]["id"]: link}},
+    }
+    return json.dumps(machine).encode()
+
+
+HOSTILE_XML = (
+    b'<system><cpu numaid="0"><pci busid="0:1:0.0" class="0x03"/><pci busid="0:2:0.0" class="0x03"/>'
+    b'<nic><net name="&lt;script>&#27;[2J\xff\xc2\x9b" speed="1"/></nic></cpu></system>'
+)
+
+
+def is_printable(text):
+    return text.replace("\n", "").isprintable()
+
+
+@pytest.mark.parametrize("dump", [hostile_json(), HOSTILE_XML], ids=["json", "xml"])
+def test_a_dump_s_text_stays_text(peerlane, tmp_path, dump):
+    (tmp_path / "dump").write_bytes(dump)
+
+    def output(arguments):
+        finished = peerlane.run(f"{arguments} --from dump", cwd=tmp_path)
+        assert finished.returncode == 0, finished.stderr
+        assert is_printable(finished.stdout)
+        return finished.stdout
+
+    assert "<script>" in output("topo")
+    assert "<script>" in json.loads(output("topo --json"))["nics"][0]["name"]
+    output("route cuda:0 cuda:1")
+    assert all(map(is_printable, json.loads(output("route cuda:0 cuda:1 --json"))["reasons"]))
+    svg = ElementTree.fromstring(output("topo --svg -"))
+    assert any("<script>" in text for text in texts(svg))
+    assert not any(element.tag.endswith("script") for element in svg.iter())
+
+
+def test_an_error_keeps_a_file_s_letters_and_not_its_escapes(peerlane, tmp_path):
+    finished = peerlane.run("topo --from donn\xe9es\x1b[2J\x9b\udcff", cwd=tmp_path)
+    assert "donn\xe9es?[2J???" in finished.stderr
 
 
 @pytest.mark.parametrize(
