@@ -1,0 +1,27 @@
+#include "lanes/shm/ring.hpp"
+
+#include <sys/socket.h>
+
+#include "guarded_owner.hpp"
+
+namespace peerlane::test {
+namespace {
+
+TEST(Rings, DoNotBelieveInMoreBytesThanTheyHold) {
+  std::array<int, 2> ends{};
+  ASSERT_EQ(::socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends.data()), 0);
+  const auto asker = lanes::create_rings(std::make_shared<os::Socket>(os::Fd(ends[0])));
+  const auto server = lanes::join_rings(std::make_shared<os::Socket>(os::Fd(ends[1])));
+  char byte = 0;
+  const iovec buffer{&byte, 1};
+  EXPECT_EQ(server->move_some(lanes::Channel::Flow::in, {&buffer, 1}), 0);
+
+  const std::string counters(16, '\x7f');
+  ASSERT_EQ(::pwrite(memfds_named("peerlane-ring").at(0), counters.data(), counters.size(), 0),
+            std::ssize(counters));
+  EXPECT_THROW(server->move_some(lanes::Channel::Flow::in, {&buffer, 1}), PeerLost);
+  EXPECT_THROW(server->move_some(lanes::Channel::Flow::out, {&buffer, 1}), PeerLost);
+}
+
+}  // namespace
+}  // namespace peerlane::test
