@@ -13,7 +13,7 @@ CXX_FOLDERS := include src cli python examples tests bench
 FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
 
 .NOTPARALLEL:
-.PHONY: help demo release dev package test test-cpp test-python test-install test-rdma asan tsan \
+.PHONY: help demo release dev package test test-cpp test-python test-install test-rdma asan tsan fuzz \
         lint lint-format lint-python lint-includes lint-tidy format clean
 
 help:
@@ -21,6 +21,7 @@ help:
 	@echo "make test       run the C++, Python and packaging tests"
 	@echo "make test-rdma  run the C++ tests on this machine's RDMA devices, or on Soft-RoCE in QEMU"
 	@echo "make asan       run the C++ tests under ASan and UBSan; likewise tsan"
+	@echo "make fuzz       fuzz the parsers briefly, or each for FUZZ_SECONDS"
 	@echo "make lint       check formatting, types and includes, and run clang-tidy"
 	@echo "make format     format the C++ and the Python"
 	@echo "make clean      remove build/"
@@ -65,6 +66,12 @@ asan tsan: needs-test
 	cmake --preset $@ $(CMAKE_ARGS)
 	$(FIXED_ADDRESSES) cmake --build --preset $@ --parallel $(JOBS)
 	$(FIXED_ADDRESSES) ctest --preset $@ --parallel $(JOBS)
+
+# FUZZ_TARGETS picks among tokens, frames, views and topology.
+fuzz: needs-fuzz
+	cmake -S tests/fuzz -B build/fuzz -G Ninja -DCMAKE_CXX_COMPILER=clang++ --log-level=WARNING
+	cmake --build build/fuzz --parallel $(JOBS)
+	JOBS=$(JOBS) $(FIXED_ADDRESSES) tests/fuzz/run build/fuzz $(FUZZ_TARGETS)
 
 lint: lint-includes lint-format lint-python lint-tidy
 

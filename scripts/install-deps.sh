@@ -4,8 +4,8 @@
 set -euo pipefail
 
 purpose=${1:-}
-if [[ ! $purpose =~ ^(build|test|lint|rdma)$ ]]; then
-  echo "usage: $0 build|test|lint|rdma" >&2
+if [[ ! $purpose =~ ^(build|test|lint|rdma|fuzz)$ ]]; then
+  echo "usage: $0 build|test|lint|rdma|fuzz" >&2
   exit 2
 fi
 
@@ -46,6 +46,11 @@ fi
 if [[ $purpose == lint ]]; then
   program clang-format clang-format
   program run-clang-tidy clang-tidy
+fi
+
+if [[ $purpose == fuzz ]]; then
+  program clang++ clang
+  compgen -G "$(clang++ -print-runtime-dir 2>/dev/null)/libclang_rt.fuzzer*" >/dev/null || missing+=(libclang-rt-dev)
 fi
 
 # For scripts/softroce-run.

@@ -16,6 +16,21 @@ precompile_common_headers(peerlane_unit_tests <fmt/core.h> <gtest/gtest.h>)
 add_test(NAME unit COMMAND peerlane_unit_tests)
 set_tests_properties(unit PROPERTIES LABELS host TIMEOUT 300)
 
+# add_simulated_unit_tests(NAME FILTER FOLDER LIBRARY): cases that need that substitute.
+function(add_simulated_unit_tests name filter folder library)
+  add_dependencies(peerlane_unit_tests ${library})
+  add_test(NAME ${name} COMMAND peerlane_unit_tests --gtest_filter=${filter})
+  set_tests_properties(${name} PROPERTIES LABELS sim TIMEOUT 300 ENVIRONMENT_MODIFICATION
+    "LD_LIBRARY_PATH=path_list_prepend:${PROJECT_BINARY_DIR}/${folder};PEERLANE_TEST_SIMULATED=set:1")
+endfunction()
+
+add_simulated_unit_tests(sim_unit_rdma "*/rdma*" sim-verbs peerlane_sim_verbs)
+if(TARGET peerlane_sim_cuda)
+  add_simulated_unit_tests(sim_unit_cuda_ipc "*/cuda_ipc*" sim peerlane_sim_cuda)
+endif()
+
+add_subdirectory(fuzz)
+
 # These start no thread.
 if(NOT PEERLANE_SANITIZE STREQUAL "thread")
   add_subdirectory(topology)
