@@ -207,7 +207,7 @@ void count_nvlinks(Model& model) {
       if (direct + switched == 0) continue;
       PairFacts& facts = model.pairs[{a.id, b.id}];
       facts.nvlink = switched > 0 ? LinkClass::nvswitch : LinkClass::nvlink;
-      facts.nvlinks = direct + switched;
+      facts.nvlinks = std::min(direct + switched, max_nvlinks);
     }
   }
 }

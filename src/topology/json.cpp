@@ -266,6 +266,7 @@ Json write_link(const Model& model, const PciDevice& src, const PciDevice& dst) 
 PairFacts read_link(const Json& json, const std::string& path) {
   PairFacts facts;
   read(json, path, facts);
+  require(facts.pcie >= LinkClass::pix, path + ".pcie_class", "a class of PCIe");
   require(json.contains("class") && json["class"].is_string(), path + ".class", "a link class");
   const auto name = json["class"].get<std::string>();
   const auto count = number_after("NV", name);

@@ -58,6 +58,7 @@ TEST(Json, RefusesWhatItCannotTrust) {
   EXPECT_TRUE(refused({changed("\"id\": \"GPU1\"", "\"id\": \"GPU0\"")}, {"'GPU0'", "exactly one"}));
   EXPECT_TRUE(refused({changed("{\"GPU1\": {", "{\"GPU9\": {")}, {"links.GPU0.GPU9"}));
   EXPECT_TRUE(refused({changed("NV18", "WARP")}, {"'WARP'"}));
+  EXPECT_TRUE(refused({changed("PXB", "X")}, {"pcie_class", "a class of PCIe"}));
   EXPECT_TRUE(refused({changed("361.5", "-1")}, {"measurements[0].gb_per_s"}));
   EXPECT_TRUE(refused({changed("\"nvswitch\": true,", "\"nvswitch\": true")}, {"line 5", "damaged"}));
   EXPECT_TRUE(refused({R"({"gpus": []})"}, {"not peerlane's"}));

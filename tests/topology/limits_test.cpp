@@ -68,6 +68,17 @@ TEST(Limits, OtherPartsOfAMachineAreCountedToo) {
             "");
 }
 
+TEST(Limits, APairHasNoMoreNvLinksThanItsJsonMay) {
+  // They lead to the other GPU's bus id, and are said to end at a switch as well.
+  const auto gpu = [](int own, int other) {
+    return fmt::format(
+        R"(<pci busid="{}:0.0"><gpu><nvlink target="{}:0.0" count="100" tclass="0x068000"/></gpu></pci>)",
+        own, other);
+  };
+  const Topology machine = Topology::parse(nccl(gpu(1, 2) + gpu(2, 1)));
+  EXPECT_EQ(Topology::parse(machine.to_json()), machine);
+}
+
 TEST(Limits, RepeatingADumpCounts) {
   EXPECT_TRUE(exceed({too_many("GPU 0: A\n Link 127: ... 25 GB/s\n", limits::readings)}, limits::readings));
   EXPECT_TRUE(exceed({too_many(nccl(""), limits::readings)}, limits::readings));
