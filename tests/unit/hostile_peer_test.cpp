@@ -224,6 +224,9 @@ TEST_F(HostilePeer, ScribblesOverTheRingsOfADataChannel) {
   const View far = visitor.open(token);
   for (int round = 0; round < 100; ++round) {
     transfer::Link link = detail::Access::of(far).core->client.open_link(share_of(far).peer, Lane::shm);
+    // Once it has answered, the owner has closed its own descriptor of the rings.
+    link.send(wire::ChunkRequest());
+    link.receive<wire::Verdict>();
     const auto direction = static_cast<route::Direction>(round % 2);
     link.send(wire::ChunkRequest{direction, 1, 0, GuardedOwner::quarter, {{share_of(far).id, 0, {}}}});
     if (direction == route::Direction::get) link.receive<wire::Verdict>();
