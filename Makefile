@@ -100,11 +100,14 @@ lint-python: $(VENV)/.linters
 	$(PYTHON) -m mypy
 	$(PYTHON) -m mypy scripts
 
-# build/lint is only configured, for its list of compiler commands.
+# Of build/lint only the precompiled headers are built. With them, and with a version that skips the system's
+# headers, clang-tidy takes a third of the time.
+LLVM = $(shell command -v clang-tidy-22 >/dev/null && echo -22)
 lint-tidy: needs-lint $(VENV)/.linters
 	cmake --preset dev -B build/lint -DPEERLANE_PYTHON=ON -DPython_EXECUTABLE=$(PYTHON) --log-level=WARNING \
-	  -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON
-	run-clang-tidy -quiet -j $(JOBS) -p build/lint $(addprefix $(CURDIR)/,$(addsuffix /,$(CXX_FOLDERS)))
+	  -DCMAKE_CXX_COMPILER=clang++$(LLVM)
+	ninja -C build/lint $$(ninja -C build/lint -t targets all | grep -o '^[^:]*\.pch')
+	run-clang-tidy$(LLVM) -quiet -j $(JOBS) -p build/lint $(addprefix $(CURDIR)/,$(addsuffix /,$(CXX_FOLDERS)))
 
 clean:
 	rm -rf build

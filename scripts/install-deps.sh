@@ -45,7 +45,9 @@ fi
 
 if [[ $purpose == lint ]]; then
   program clang-format clang-format
-  program run-clang-tidy clang-tidy
+  llvm=$(apt-cache show clang-tidy-22 &>/dev/null && echo -22 || true)
+  program "run-clang-tidy$llvm" "clang-tidy$llvm"
+  program "clang++$llvm" "clang$llvm"
 fi
 
 if [[ $purpose == fuzz ]]; then

@@ -39,6 +39,7 @@ Opened Pool::register_with(Context& context) const {
   if (workload_.kind() == Workload::Kind::contiguous)
     return Opened(context.register_memory(tensors_.front()));
   std::vector<Bundle::Entry> entries;
+  entries.reserve(tensors_.size());
   for (std::size_t i = 0; i < tensors_.size(); ++i) {
     entries.emplace_back(specs_[i].name, context.register_memory(tensors_[i]));
   }

@@ -112,7 +112,7 @@ class Examination {
         trial.lane == Lane::local && trial.near.device.is_cuda() ? check_the_gpu : cure_for(*trial.lane);
     progress_.step(fmt::format("{}, {}", lane, subject));
     try {
-      const CopyRoutes routes = worker_.copy(trial);
+      CopyRoutes routes = worker_.copy(trial);
       findings_.push_back({lane, subject, Status::ok, fmt::format("{}: {}", what, method_alone(routes.get))});
       note_fallback(findings_.back(), routes, cure);
       return routes;

@@ -93,7 +93,7 @@ class Visit {
     }
     progress_.step(subject);
     try {
-      const CopyRoutes routes = worker_.copy({.near = near, .far = far, .lane = lane, .nbytes = trial_bytes});
+      CopyRoutes routes = worker_.copy({.near = near, .far = far, .lane = lane, .nbytes = trial_bytes});
       findings_.push_back(
           {check, subject, Status::ok, fmt::format("both ways: {}", method_alone(routes.get))});
       note_fallback(findings_.back(), routes, "run 'peerlane doctor' on both machines");

@@ -29,7 +29,7 @@ nb::list flattened(nb::handle first, const nb::args& rest) {
 }
 
 std::filesystem::path to_path(nb::handle path) {
-  const std::string name = to_bytes(nb::module_::import_("os").attr("fsencode")(path), "a path");
+  std::string name = to_bytes(nb::module_::import_("os").attr("fsencode")(path), "a path");
   if (name.find('\0') != std::string::npos) throw nb::value_error("the path holds a null byte");
   return name;
 }

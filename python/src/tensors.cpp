@@ -91,7 +91,7 @@ CurrentStream to_current_stream(nb::handle framework) {
 }
 
 template <class Memory>
-std::shared_ptr<void> keep_alive(nb::handle tensor, Memory memory) {
+std::shared_ptr<void> keep_alive(nb::handle tensor, const Memory& memory) {
   return release_through_queue(std::make_shared<std::pair<nb::object, Memory>>(nb::borrow(tensor), memory));
 }
 

@@ -77,7 +77,7 @@ class Packer {
   }
 
   template <class Contents>
-  transfer::Errand filling(Contents contents) const {
+  transfer::Errand filling(const Contents& contents) const {
     return send_->part([sender = sender_, send = send_, contents](const transfer::Status&) {
       send->status()->has_failed() ? sender->sweep() : sender->fill(*send, contents());
     });

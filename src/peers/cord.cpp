@@ -69,7 +69,7 @@ std::optional<wire::Frame> Cord::receive(Strand& strand) {
   if (frame || strand.reader_.received() != before) note_heard(strand);
   if (!frame || frame->type == wire::Type::heartbeat) return frame;
 
-  const wire::Frame of_no_concern{wire::Type::heartbeat, {}};
+  wire::Frame of_no_concern{wire::Type::heartbeat, {}};
   if (frame->type == wire::Type::resume) {
     strand.next_frame_ = wire::from_frame<wire::Resume>(*frame).next;
     if (strand.next_frame_ > received_) wire::throw_malformed();

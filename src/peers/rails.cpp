@@ -100,6 +100,7 @@ Rails::Rails(const std::vector<RailPlan>& plans, std::string peer) : peer_(std::
 std::vector<Rail*> Rails::all() {
   std::vector<Rail*> found;
   const std::lock_guard lock(mutex_);
+  found.reserve(rails_.size());
   for (Rail& rail : rails_) found.push_back(&rail);
   return found;
 }

@@ -49,6 +49,7 @@ void spread(os::ThreadPool& pool, const SharedWork& work, layout::Range range, s
             std::function<void(layout::Range)> body) {
   const std::uint64_t bytes = range.bytes;
   const std::uint64_t chunk = layout::chunk_bytes(bytes, wanted_chunk, pool.max_threads());
+  // NOLINTNEXTLINE(modernize-make-shared): older Clang cannot make an aggregate that way
   const std::shared_ptr<Chunks> chunks(new Chunks{pool, work, range.from, bytes, chunk, std::move(body)});
   for (int thread = 0; thread < pool.max_threads() && thread * chunk < bytes; ++thread) {
     pool.submit([chunks] { take_turn(chunks); });

@@ -13,6 +13,7 @@ class MessageOrder : public ConversationTest {
   /// Twice what the window takes, from the far side, on tag 0.
   std::vector<Posted> flood() {
     std::vector<Posted> sends;
+    sends.reserve(2 * window / eager_limit);
     for (std::int64_t index = 0; index < 2 * window / eager_limit; ++index)
       sends.push_back(far().send(flooded(index)));
     return sends;

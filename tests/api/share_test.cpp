@@ -176,6 +176,7 @@ TEST_F(Token, ThousandsMayBeOpenAtOnce) {
     const Region region = site.context.allocate({count}, DType::uint8);
     site.context.copy(region, site.view(tensor_at(0, {count}))).wait();
     std::vector<std::string> shared;
+    shared.reserve(count);
     for (std::int64_t at = 0; at < count; ++at) shared.push_back(region.select(0, at).share());
     return shared;
   });

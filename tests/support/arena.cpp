@@ -17,7 +17,7 @@ std::shared_ptr<void> allocate_pageable(std::size_t size) {
 
 std::shared_ptr<void> allocate_inside_gpu_block(std::size_t size) {
   constexpr std::size_t margin = 4352;
-  const std::shared_ptr<void> block = gpu::allocate(size + 2 * margin);
+  std::shared_ptr<void> block = gpu::allocate(size + 2 * margin);
   return {block, static_cast<std::byte*>(block.get()) + margin};
 }
 
@@ -119,6 +119,7 @@ void Arena::set(std::uint8_t value) const {
 
 std::vector<Tensor> Arena::tensors(const Selection& selection) const {
   std::vector<Tensor> tensors;
+  tensors.reserve(selection.tensors.size());
   for (const Placement& placement : selection.tensors) {
     tensors.push_back({.data = pointer(placement.address),
                        .shape = selection.shape,

@@ -26,8 +26,8 @@ FarSite::FarSite(Place place, Memory memory, const Options& options, ArenaSize s
     return;
   }
   process_ = process_for(place);
-  process_->call([](auto... arguments) { served() = std::make_unique<Site>(arguments...); }, memory, options,
-                 size);
+  process_->call([](const auto&... arguments) { served() = std::make_unique<Site>(arguments...); }, memory,
+                 options, size);
 }
 
 FarSite::~FarSite() {
