@@ -172,6 +172,10 @@ INSTANTIATE_WIRED(Host, FaultExit,
                   (std::vector<Wiring>{
                       {Path::shm, Memory::pageable, Memory::allocated}, {Path::shm}, {Path::network}}));
 
+INSTANTIATE_WIRED(Gpu, FaultExit,
+                  (std::vector<Wiring>{{Path::cuda_ipc, Memory::gpu, Memory::gpu},
+                                       {Path::network, Memory::gpu, Memory::gpu}}));
+
 TEST(FaultCallback, MayDropItsContextButNotCloseIt) {
   Context other;
   auto context = std::make_shared<Context>();

@@ -38,7 +38,7 @@ target_compile_options(parsers PRIVATE -fsanitize=fuzzer-no-link)
 precompile_common_headers(parsers <fmt/core.h>)
 
 # What is not under test is built for the speed of building it.
-set(os failure ip_address log process waiting)
+set(os failure fork ip_address log process waiting)
 list(TRANSFORM os REPLACE ".+" "${root}/src/os/\\0.cpp")
 add_library(support STATIC ${os} ${root}/tests/topology/dumps.cpp)
 target_compile_options(support PRIVATE -O0 -fno-sanitize=all)

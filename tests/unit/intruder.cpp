@@ -20,14 +20,16 @@ Intruder::Intruder(Context& victim)
   send(hello);
   const peers::Transcript transcript(address_.secret, hello, await<wire::Challenge>());
   session_key_ = transcript.session_key();
-  wire::Proof proof{transcript.dialler_proof(), {wire::random_bits()}};
+  const wire::SigningKey key;
+  wire::Proof proof{transcript.dialler_proof(), {key.public_key(), key.sign(transcript.to_be_signed(true))}};
   proof.introduction.lanes = route::LaneSet::of({{Lane::cuda_ipc, Lane::shm, Lane::tcp}});
   proof.introduction.peer_timeout_us = std::chrono::microseconds(patience).count();
   proof.introduction.address_space = transcript.session();
   send(proof);
   await<wire::Welcome>();
   // Earlier intruders may still be waiting there.
-  while (!peer_ || peer_->id() != wire::name_of(proof.introduction.context)) peer_ = victim.accept(patience);
+  while (!peer_ || peer_->id() != wire::name_of(wire::fingerprint(key.public_key())))
+    peer_ = victim.accept(patience);
 }
 
 bool Intruder::send(const wire::Frame& frame) {

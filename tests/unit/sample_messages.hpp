@@ -43,20 +43,20 @@ auto with_sample_messages(const auto& use) {
   const route::Nic nic{"eth0", {0, "pci0000:00/0000:00:01.0"}, 1000, {os::IpAddress()}};
   const Introduction introduction{.ports = {nic}, .against_rdma = "none"};
   const Room room{sample_address, sample_bytes, 1};
-  return use(Hello(), Challenge(), Proof{{}, introduction, nic}, Welcome{introduction, {nic}},
-             Refusal{failure}, Heartbeat{1, 0}, Resume{0}, Goodbye{1}, WantSocket{1},
-             SocketAnswer{1, failure}, Drain{1}, Drained{{1}}, Notice{"a notice"}, Post{1, 1}, NotPosted(),
-             Flush{1}, Flushed{{1}}, Open{1, "a name"}, LeaseTable(), OfferPart{1, sample_bytes, "a handle"},
-             Offer{Lane::shm, 1, sample_address, sample_bytes}, sample_region(),
-             wire::Opened{1, 1, {}, true, false, LeaseSlot(), {{"a key", 1, sample_selection()}}},
-             NotOpened{1, failure}, ForgetRegion{1, true}, ForgetOffer{1}, Wake{1}, Awake{{1}}, Rest(),
-             Recall{1}, Returned{1}, EnvelopeRing(),
-             Envelope{1, 0, Envelope::Kind::parcel, encode(Parcel{1, 16, true, 8, Parcel::Flag()})}, Bell(),
-             Credit{128}, Stalled{true}, Wanted{0}, Withdrawn{1, 0}, Taken{1, Lane::shm, failure},
-             ChunkRequest{route::Direction::get, 1, 0, 16, {{1, 0, sample_steps()}}}, Verdict{failure},
-             RelayBuffer{{}, sample_bytes}, WantBuffer{{}, 1}, PatternRequest{1, true},
-             PatternResult{1, failure}, QueuePairOffer{"sim0", {}, "sim1", {}}, QueuePairAnswer{{}, failure},
-             room, Admission{{}, false, "a remark", false, {room}});
+  return use(
+      Hello(), Challenge(), Proof{{}, introduction, nic}, Welcome{introduction, {nic}}, Refusal{failure},
+      Heartbeat{1, 0}, Resume{0}, Goodbye{1}, WantSocket{1}, SocketAnswer{1, failure}, Drain{1}, Drained{{1}},
+      Notice{"a notice"}, Post{1, 1}, NotPosted(), NoticesRead{1}, Flush{1}, Flushed{{1}}, Open{1, "a name"},
+      LeaseTable(), OfferPart{1, sample_bytes, "a handle"}, Offer{Lane::shm, 1, sample_address, sample_bytes},
+      sample_region(), wire::Opened{1, 1, {}, true, false, LeaseSlot(), {{"a key", 1, sample_selection()}}},
+      NotOpened{1, failure}, ForgetRegion{1, true}, ForgetOffer{1}, Wake{1}, Awake{{1}}, Rest(), Recall{1},
+      Returned{1}, EnvelopeRing(),
+      Envelope{1, 0, Envelope::Kind::parcel, encode(Parcel{1, 16, true, 8, Parcel::Flag()})}, Bell(),
+      Credit{128}, Stalled{true}, Wanted{0}, Withdrawn{1, 0}, Taken{1, Lane::shm, failure},
+      ChunkRequest{route::Direction::get, 1, 0, 16, {{1, 0, sample_steps()}}}, Verdict{failure},
+      RelayBuffer{{}, sample_bytes}, WantBuffer{{}, 1}, PatternRequest{1, true}, PatternResult{1, failure},
+      QueuePairOffer{"sim0", {}, "sim1", {}}, QueuePairAnswer{{}, failure}, room,
+      Admission{{}, false, "a remark", false, {room}});
 }
 
 inline std::vector<wire::Frame> sample_frames() {
