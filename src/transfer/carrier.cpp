@@ -1,24 +1,16 @@
 #include "transfer/carrier.hpp"
 
-#include "os/log.hpp"
 #include "route/thresholds.hpp"
 
 namespace peerlane::transfer {
 namespace {
 
 /// Between two GPUs the buffer is the owner's, so that the near GPU crosses the link, as it was tried.
-std::optional<Relay> agree_on_relay(Link& link, const std::optional<Carrier::RelayWish>& wish) {
-  if (!wish) return Relay::propose(link, std::nullopt).relay;
+Relay::Attempt agree_on_relay(Link& link, const std::optional<Carrier::RelayWish>& wish) {
+  if (!wish) return {Relay::propose(link, std::nullopt).relay, {}};
   if (wish->lender) link.send_first(wire::WantBuffer{*wish->lender});
-  Relay::Attempt attempt = wish->lender
-                               ? Relay::accept(link, link.receive_first<wire::RelayBuffer>(), wish->near_gpu)
-                               : Relay::propose(link, wish->near_gpu);
-  if (!attempt.relay) {
-    os::log(LogLevel::warning,
-            "a link to peer {} has no shared GPU buffer, so its bytes cross the host and a socket: {}",
-            link.peer()->name(), attempt.obstacle);
-  }
-  return std::move(attempt.relay);
+  return wish->lender ? Relay::accept(link, link.receive_first<wire::RelayBuffer>(), wish->near_gpu)
+                      : Relay::propose(link, wish->near_gpu);
 }
 
 }  // namespace
@@ -27,10 +19,20 @@ Carrier::Carrier(Link link, std::uint64_t number, Lane lane, const std::optional
     : link_(std::move(link)),
       number_(number),
       lane_(lane),
-      round_trip_(lane == Lane::tcp ? os::round_trip_time(link_.channel().socket().fd()) : os::Duration()),
-      relay_(lane == Lane::cuda_ipc ? agree_on_relay(link_, relay) : std::nullopt) {}
+      round_trip_(lane == Lane::tcp ? os::round_trip_time(link_.channel().socket().fd()) : os::Duration()) {
+  if (lane != Lane::cuda_ipc) return;
+  Relay::Attempt attempt = agree_on_relay(link_, relay);
+  relay_ = std::move(attempt.relay);
+  if (!attempt.obstacle.empty())
+    detour_ =
+        "a link has no shared GPU buffer, so its bytes cross the host and a socket: " + attempt.obstacle;
+}
 
 bool Carrier::exchange(const Chunk& chunk) {
+  if (!detour_.empty()) {
+    chunk.work->remark({detour_, true});
+    if (chunk.work->should_stop()) return true;
+  }
   bool is_in_step = true;
   if (relay_) {
     is_in_step = exchange_through_relay(chunk);
@@ -90,7 +92,7 @@ bool Carrier::exchange_through_relay(const Chunk& chunk) {
 
 bool Carrier::hear_verdict(sync::Work& work) {
   const auto verdict = link_.receive<wire::Verdict>();
-  if (verdict.failure) work.fail(wire::from_peer(*verdict.failure));
+  if (verdict.failure) work.fail(*verdict.failure);
   return !verdict.failure;
 }
 

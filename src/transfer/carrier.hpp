@@ -45,6 +45,8 @@ class Carrier {
   Lane lane_;
   os::Duration round_trip_;
   std::optional<Relay> relay_;
+  /// Why it has none, if it should have one.
+  std::string detour_;
   RdmaAsker rdma_;
   /// The one whose views the owner remembers.
   std::uint64_t last_transfer_ = 0;

@@ -112,6 +112,7 @@ TEST_F(GpuSimulatedRelay, UsesTheSocketIfThereIsNoMemoryForTheBuffer) {
   sim::fail("cuMemCreate:2");
   check_both_directions(link);
   EXPECT_GE(log.count("CUDA_ERROR_OUT_OF_MEMORY"), 1) << log.text();
+  EXPECT_GE(link.near.context.stats().total.fallbacks, 2U);
 }
 
 TEST_F(GpuSimulatedRelay, AFailedCopyOnEitherSideFailsOnlyItsTransfer) {
