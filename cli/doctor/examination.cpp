@@ -17,8 +17,7 @@ namespace {
 constexpr const char* check_the_gpu = "look for Xid lines in dmesg, and reset the GPU or reboot";
 constexpr const char* check_the_path =
     "turn ACS off and boot with iommu=pt, or in a virtual machine have the host's owner do so; until then "
-    "keep "
-    "other libraries off peer access, as with NCCL_P2P_DISABLE=1";
+    "keep other libraries off peer access, as with NCCL_P2P_DISABLE=1";
 
 const char* cure_for(Lane lane) {
   switch (lane) {
@@ -31,8 +30,7 @@ const char* cure_for(Lane lane) {
       return "allow memfd_create and Unix sockets in the sandbox's profile, and raise 'ulimit -n'";
     case Lane::rdma:
       return "see the checks rdma_port, gpudirect and memlock, and whether ibv_rc_pingpong works; on RoCE "
-             "try another "
-             "PEERLANE_GID_INDEX; or leave rdma out of PEERLANE_LANES";
+             "try another PEERLANE_GID_INDEX; or leave rdma out of PEERLANE_LANES";
     case Lane::tcp:
       return "bring the loopback interface up, let the firewall pass its traffic, and raise 'ulimit -n'";
   }

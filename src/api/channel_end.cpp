@@ -138,7 +138,7 @@ auto ChannelEnd::await(Arrived&& arrived) {
 void ChannelEnd::connect() {
   const auto hear_ready = [this] {
     const std::optional<os::Failure> failure = await([this] { return talk_.ready(); }).failure;
-    if (failure) (failure->kind == Kind::cancelled ? far_end_closed() : wire::from_peer(*failure)).raise();
+    if (failure) (failure->kind == Kind::cancelled ? far_end_closed() : *failure).raise();
   };
   const channels::Hello hello = await([this] { return talk_.hello(); });
   try {

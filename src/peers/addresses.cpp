@@ -16,7 +16,6 @@ namespace {
 using os::IpAddress;
 using Reach = os::Interface::Reach;
 
-constexpr std::size_t max_endpoints = 16;
 constexpr std::size_t max_addresses_a_rail = 4;
 
 std::vector<std::string> split_at_commas(std::string_view text) {
@@ -180,7 +179,7 @@ TcpListener listen_as(std::string_view listen, std::string_view advertise) {
   first.is_wildcard() ? offer_every_interface(listener, interfaces, first.is_ipv4())
                       : offer_hosts(listener, interfaces, hosts);
   list_endpoints(listener);
-  listener.endpoints.resize(std::min(listener.endpoints.size(), max_endpoints));
+  listener.endpoints.resize(std::min(listener.endpoints.size(), wire::Ticket::max_endpoints));
   listener.rail_count = std::min(listener.rail_count, max_rails);
   return listener;
 }

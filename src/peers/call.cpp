@@ -95,7 +95,7 @@ Answer Call::exchange(const wire::Frame& question) {
     // Also when something else listens there by now.
     throw PeerLost(error.what());
   }
-  wire::from_peer(wire::from_frame<wire::Refusal>(frame).failure).raise();
+  wire::from_frame<wire::Refusal>(frame).failure.raise();
 }
 
 Call::Call(os::Fd socket, const Wish& wish)

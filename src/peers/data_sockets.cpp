@@ -43,8 +43,7 @@ DataSockets::DataSockets(Roster& roster, Dialler& dialler, os::ThreadPool& threa
     }
   });
   roster.on<wire::SocketAnswer>([this](const SharedPeer& peer, const wire::SocketAnswer& said) {
-    answer({peer.get(), said.link},
-           said.failure ? std::optional(wire::from_peer(*said.failure)) : std::nullopt);
+    answer({peer.get(), said.link}, said.failure);
   });
   roster.on<wire::Drained>([this](const SharedPeer& peer, wire::Drained drained) {
     answer({peer.get(), drained.link}, std::nullopt);

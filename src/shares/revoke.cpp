@@ -37,14 +37,14 @@ bool Shelf::revoke_selected(os::Deadline deadline, Select&& select) {
   if (is_hopeless) {
     throw StillInUse(
         "a peer on another machine was lost while it was using the memory over NVLink, and nothing here can "
-        "tell "
-        "that it has stopped. The memory stays alive; do not reuse it while that peer's process may live. To "
+        "tell that it has stopped. The memory stays alive; do not reuse it while that peer's process may "
+        "live. To "
         "rule this out, leave cuda_ipc out of the lanes");
   }
   throw StillInUse(
       "a peer still uses the memory: it is in mid-copy and may be frozen, or a stream, graph or channel of "
-      "its "
-      "own holds it. The memory stays alive; repeat this call before reusing it, or end that peer's process");
+      "its own holds it. The memory stays alive; repeat this call before reusing it, or end that peer's "
+      "process");
 }
 
 bool Shelf::revoke(std::uint64_t id, os::Deadline deadline) {

@@ -79,8 +79,7 @@ void take_json(std::string& text, const Place& top, Readings& readings) {
   }
   first.reject(
       "found no topology from here on; expected the output of 'nvidia-smi topo -m', 'topo -p2p', 'nvlink -s' "
-      "or "
-      "'nvlink -e', NCCL's or hwloc's XML, or peerlane's JSON");
+      "or 'nvlink -e', NCCL's or hwloc's XML, or peerlane's JSON");
 }
 
 }  // namespace

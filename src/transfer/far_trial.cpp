@@ -20,7 +20,7 @@ class BorrowedTarget final : public probe::TrialTarget {
   std::uint64_t ask(const wire::PatternRequest& request) {
     link_.send(request);
     const auto result = link_.receive<wire::PatternResult>();
-    if (result.failure) throw Error("at the peer, " + wire::from_peer(*result.failure).message);
+    if (result.failure) throw Error("at the peer, " + result.failure->message);
     return result.wrong_bytes;
   }
 

@@ -55,6 +55,4 @@ Frame await_frame(os::ByteStream& stream, const std::function<bool()>& give_up) 
   }
 }
 
-os::Failure from_peer(const os::Failure& failure) { return {failure.kind, os::printable(failure.message)}; }
-
 }  // namespace peerlane::wire

@@ -124,7 +124,4 @@ void send_whole(os::ByteStream& stream, const Frame& frame);
 /// Blocks for the answer to such a frame. Throws `PeerLost` if `give_up` says so first.
 Frame await_frame(os::ByteStream& stream, const std::function<bool()>& give_up);
 
-/// A failure that a peer sent, made safe to show.
-os::Failure from_peer(const os::Failure& failure);
-
 }  // namespace peerlane::wire

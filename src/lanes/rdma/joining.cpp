@@ -41,8 +41,7 @@ void try_out(Connection& connection, const route::AddressPair& gids, const GiveU
   } catch (const PeerLost& error) {
     throw PeerLost(
         fmt::format("no packet gets from {} to {} and back ({}); check the cabling, the routes and the MTU, "
-                    "or set gid_index "
-                    "or nics",
+                    "or set gid_index or nics",
                     to_string(gids.near), to_string(gids.far), error.what()));
   }
 }
@@ -55,7 +54,7 @@ Joined offer(const os::SharedSocket& socket, const Transport::End& end) {
   wire::send_whole(
       *socket, wire::to_frame(wire::QueuePairOffer{far.name, gids.far, port.name, {connection->address()}}));
   const auto answer = wire::from_frame<wire::QueuePairAnswer>(wire::await_frame(*socket, end.give_up));
-  if (answer.failure) throw Error("at the peer, " + wire::from_peer(*answer.failure).message);
+  if (answer.failure) throw Error("at the peer, " + answer.failure->message);
   connection->join(answer.address, retry_time(end.patience));
   try_out(*connection, gids, end.give_up);
   return {std::move(connection), far.name};
