@@ -9,10 +9,10 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 find_program(CCACHE_PROGRAM ccache)
 if(CCACHE_PROGRAM AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
-  # Without the first, ccache passes on whatever uses a precompiled header. With the second, build/wheel gets the
-  # objects of build/dev.
+  # Without the first, ccache passes on whatever uses a precompiled header. With the others, build/wheel gets the
+  # objects of build/dev, and one checkout those of another.
   set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_SLOPPINESS=pch_defines,time_macros CCACHE_BASEDIR=${PROJECT_SOURCE_DIR}
-                                  ${CCACHE_PROGRAM})
+                                  CCACHE_NOHASHDIR=1 ${CCACHE_PROGRAM})
 endif()
 
 add_compile_options(-Wall -Wextra)
