@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <string_view>
 
+#include "os/openssl.hpp"
 #include "os/socket.hpp"
 #include "peerlane/error.hpp"
 
@@ -96,11 +97,12 @@ struct Tls::Callbacks {
 
 void Tls::Free::operator()(ssl_st* session) const {
   const NoFork no_fork;
-  SSL_free(session);
+  if (const OpenSslUse use(std::nothrow); use.is_granted()) SSL_free(session);
 }
 
 Tls::Tls(const Fd& socket, const Key& key, Role role) : socket_(socket), key_(key) {
   const NoFork no_fork;
+  const OpenSslUse use;
   session_.reset(checked(SSL_new(Callbacks::settings())));
   SSL* ssl = session_.get();
   SSL_set_app_data(ssl, this);
@@ -119,6 +121,7 @@ bool Tls::shake_hands() {
   const std::lock_guard lock(mutex_);
   ERR_clear_error();
   const NoFork no_fork;
+  const OpenSslUse use;
   const int result = SSL_do_handshake(session_.get());
   if (result != 1) note_failure(result);
   if (result == 1 && SSL_session_reused(session_.get()) != 1) broken_ = "TLS failed: the key was not used";
@@ -128,6 +131,7 @@ bool Tls::shake_hands() {
 }
 
 std::size_t Tls::send_some(std::span<const iovec> buffers) {
+  const OpenSslUse use;
   const std::lock_guard lock(mutex_);
   const bool may_seal = unreported_ == 0;
   std::size_t offered = 0;
@@ -149,6 +153,7 @@ std::size_t Tls::send_some(std::span<const iovec> buffers) {
 }
 
 std::size_t Tls::receive_some(std::span<const iovec> buffers) {
+  const OpenSslUse use;
   const std::lock_guard lock(mutex_);
   throw_if_broken();
   ERR_clear_error();

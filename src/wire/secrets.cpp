@@ -8,14 +8,14 @@
 #include <string>
 
 #include "os/fork.hpp"
+#include "os/openssl.hpp"
 #include "peerlane/error.hpp"
 
 namespace peerlane::wire {
 
 Bits128 random_bits() {
   const os::NoFork no_fork;
-  // Our threads may still be running at exit, when OpenSSL would tear itself down.
-  [[maybe_unused]] static const int initialised = OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
+  const os::OpenSslUse use;
   Bits128 bits{};
   if (RAND_bytes(bits.data(), bits.size()) != 1) throw Error("OpenSSL has no source of random numbers");
   return bits;
@@ -25,6 +25,7 @@ Bits128 sign(const Bits128& secret, std::string_view purpose, std::string_view m
   const std::string text = std::string(purpose).append(1, '\0').append(message);
   std::array<std::uint8_t, EVP_MAX_MD_SIZE> digest{};
   const os::NoFork no_fork;
+  const os::OpenSslUse use;
   if (HMAC(EVP_sha256(), secret.data(), static_cast<int>(secret.size()),
            reinterpret_cast<const unsigned char*>(text.data()), text.size(), digest.data(),
            nullptr) == nullptr) {

@@ -3,6 +3,7 @@
 #include <openssl/evp.h>
 
 #include "os/fork.hpp"
+#include "os/openssl.hpp"
 #include "peerlane/error.hpp"
 #include "wire/codec.hpp"
 
@@ -15,7 +16,7 @@ Operation new_operation() { return {EVP_MD_CTX_new(), EVP_MD_CTX_free}; }
 
 void free_key(EVP_PKEY* key) {
   const os::NoFork no_fork;
-  EVP_PKEY_free(key);
+  if (const os::OpenSslUse use(std::nothrow); use.is_granted()) EVP_PKEY_free(key);
 }
 
 const unsigned char* bytes_of(std::string_view text) {
@@ -27,6 +28,7 @@ const unsigned char* bytes_of(std::string_view text) {
 SigningKey::SigningKey() {
   const std::string seed = encode(random_bits(), random_bits());
   const os::NoFork no_fork;
+  const os::OpenSslUse use;
   key_ = {EVP_PKEY_new_raw_private_key(EVP_PKEY_ED25519, nullptr, bytes_of(seed), seed.size()), free_key};
   std::size_t size = public_key_.size();
   if (!key_ || EVP_PKEY_get_raw_public_key(key_.get(), public_key_.data(), &size) != 1)
@@ -35,6 +37,7 @@ SigningKey::SigningKey() {
 
 Signature SigningKey::sign(std::string_view message) const {
   const os::NoFork no_fork;
+  const os::OpenSslUse use;
   const Operation operation = new_operation();
   Signature signature{};
   std::size_t size = signature.size();
@@ -46,6 +49,7 @@ Signature SigningKey::sign(std::string_view message) const {
 
 bool is_signed_by(const PublicKey& key, const Signature& signature, std::string_view message) {
   const os::NoFork no_fork;
+  const os::OpenSslUse use;
   const std::unique_ptr<EVP_PKEY, decltype(&EVP_PKEY_free)> signer(
       EVP_PKEY_new_raw_public_key(EVP_PKEY_ED25519, nullptr, key.data(), key.size()), EVP_PKEY_free);
   const Operation operation = new_operation();

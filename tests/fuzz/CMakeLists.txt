@@ -38,12 +38,12 @@ target_compile_options(parsers PRIVATE -fsanitize=fuzzer-no-link)
 precompile_common_headers(parsers <fmt/core.h>)
 
 # What is not under test is built for the speed of building it.
-set(os failure fork ip_address log process waiting)
+set(os failure fork ip_address log openssl process waiting)
 list(TRANSFORM os REPLACE ".+" "${root}/src/os/\\0.cpp")
 add_library(support STATIC ${os} ${root}/tests/topology/dumps.cpp)
 target_compile_options(support PRIVATE -O0 -fno-sanitize=all)
 
-target_link_libraries(support PUBLIC peerlane_fuzz_headers PRIVATE spdlog::spdlog GTest::gtest)
+target_link_libraries(support PUBLIC peerlane_fuzz_headers PRIVATE OpenSSL::Crypto spdlog::spdlog GTest::gtest)
 target_link_libraries(parsers PUBLIC support PRIVATE OpenSSL::Crypto nlohmann_json::nlohmann_json pugixml::pugixml)
 
 add_library(harness OBJECT target.cpp view_checks.cpp)

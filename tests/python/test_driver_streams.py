@@ -9,7 +9,8 @@ import os
 import threading
 import weakref
 from pathlib import Path
-from signal import SIGINT
+from signal import SIGINT, default_int_handler
+from signal import signal as set_handler
 from types import SimpleNamespace
 
 import numpy as np
@@ -212,6 +213,7 @@ def test_ctrl_c_interrupts_the_close_of_a_channel_that_a_kernel_holds(ctx, other
     set_threads_inside(1)
     with pytest.raises(peerlane.StillInUse):
         ends[0].close(timeout=0.05)
+    set_handler(SIGINT, default_int_handler)  # A background job starts with it ignored.
     threading.Timer(0.2, os.kill, (os.getpid(), SIGINT)).start()
     with pytest.raises(KeyboardInterrupt):
         ends[0].close()

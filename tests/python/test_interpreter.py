@@ -235,6 +235,19 @@ def test_exit_is_quiet_with_messages_and_waits_pending():
     """)
 
 
+def test_openssls_teardown_at_exit_crashes_no_thread_that_is_still_running():
+    run_program("""
+        import ctypes, peerlane
+        ctx = peerlane.Context()
+        region = ctx.allocate(1, "uint8")
+        ctypes.CDLL("libcrypto.so.3").OPENSSL_cleanup()
+        try:
+            raise AssertionError(region.share())
+        except peerlane.Error as error:
+            assert "exiting" in str(error)
+    """)
+
+
 def test_exit_does_not_wait_for_a_frozen_peer(remote):
     remote.run("ctx = peerlane.Context(lanes='tcp')")
     token = remote.get("ctx.allocate(1 << 24, 'uint8').share()")
