@@ -16,12 +16,11 @@ target_link_libraries(peerlane_python PRIVATE peerlane_static)
 # <build>/python is importable, and holds copies so that it can be moved.
 set(package_dir ${CMAKE_CURRENT_BINARY_DIR}/peerlane)
 set_target_properties(peerlane_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package_dir})
-file(GLOB package_files CONFIGURE_DEPENDS peerlane/*.py peerlane/*.pyi peerlane/py.typed)
-add_custom_target(peerlane_python_files
-                  COMMAND ${CMAKE_COMMAND} -E make_directory ${package_dir}
-                  COMMAND ${CMAKE_COMMAND} -E copy_if_different ${package_files} ${package_dir}
-                  VERBATIM)
-add_dependencies(peerlane_python peerlane_python_files)
+file(GLOB_RECURSE package_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
+     peerlane/*.py peerlane/*.pyi peerlane/py.typed)
+foreach(file IN LISTS package_files)
+  configure_file(${file} ${file} COPYONLY)
+endforeach()
 
 # For users' kernels: device.cuh and what it includes.
 set(public ${PROJECT_SOURCE_DIR}/include/peerlane)
