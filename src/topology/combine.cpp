@@ -90,6 +90,7 @@ class Addition {
   /// Names the first earlier reading that says otherwise.
   [[noreturn]] void contradict(const std::function<bool(const Model&)>& says_otherwise, std::string_view here,
                                std::string_view there) const {
+    if (earlier_.empty()) reading_.place.reject(fmt::format("{} here, but also {}", here, there));
     const auto other = std::ranges::find_if(earlier_, says_otherwise, &Reading::model);
     reading_.place.reject(
         fmt::format("{} here, but {} earlier (see {}); give dumps of one machine at one time", here, there,

@@ -74,6 +74,12 @@ TEST(Combining, RefusesDumpsOfTwoMachines) {
   EXPECT_TRUE(refused({bridged_hwloc(), replaced(bridged_nccl(), "0051:", "0007:")}, {"0007:1a:00.0"}));
 }
 
+TEST(Combining, RefusesADumpThatContradictsItself) {
+  const std::string saved = combined({link_status(0, "A", {"25 GB/s"})}).to_json();
+  EXPECT_TRUE(refused({replaced(saved, R"("nvlinks_down": false)", R"("nvlinks_down": true)")},
+                      {"NVLinks of GPU0 are down here, but also up"}));
+}
+
 TEST(Combining, RefusesMoreNvLinksThanAGpuHas) {
   const std::vector<std::string> twelve(12, "25 GB/s");
   const std::string listed = link_status(0, "A", twelve) + link_status(1, "A", twelve);
