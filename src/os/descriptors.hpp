@@ -12,7 +12,10 @@ std::size_t descriptor_limit();
 /// One that only holds a place. Empty if there is none left.
 Fd spare_descriptor();
 
-/// True if one more descriptor can be held with some to spare. Raises the soft limit as it nears.
+/// Raises the soft limit if that is near. Gives how many more descriptors there is room for.
+std::size_t raise_descriptor_limit_in_time();
+
+/// True if, after that, one more can be held with some to spare.
 bool has_descriptor_room();
 
 }  // namespace peerlane::os

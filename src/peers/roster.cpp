@@ -32,7 +32,7 @@ Roster::Roster(const Identity& self, os::Reactor& reactor) : self_(self), reacto
 }
 
 void Roster::check_room() const {
-  os::has_descriptor_room();
+  os::raise_descriptor_limit_in_time();
   const std::lock_guard lock(mutex_);
   if (by_session_.size() >= max_connections)
     throw Unsupported(fmt::format("a context has {} connections at most; use several", max_connections));

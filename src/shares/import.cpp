@@ -5,15 +5,19 @@
 
 namespace peerlane::shares {
 
+Import::Owner Import::owner_of(const peers::Terms& terms) {
+  return {terms.pid, terms.address_space, terms.pid == 0 ? terms.context : wire::ContextId()};
+}
+
 std::shared_ptr<Import> Import::of(const peers::Terms& owner, wire::Offer offer) {
-  using Key = std::tuple<pid_t, std::uint64_t, Lane, std::uint64_t>;
-  const Key key{owner.pid, owner.address_space, offer.lane, offer.id};
+  using Key = std::tuple<Owner, Lane, std::uint64_t>;
+  const Key key{owner_of(owner), offer.lane, offer.id};
   return os::per_process<memory::WeakTable<Key, Import>>().find_or(
       key, [&] { return std::make_shared<Import>(owner, std::move(offer)); });
 }
 
 Import::Import(const peers::Terms& owner, wire::Offer offer)
-    : owner_(owner.pid, owner.address_space), offer_(std::move(offer)) {
+    : owner_(owner_of(owner)), offer_(std::move(offer)) {
   const memory::Address end = offer_.address + offer_.size;
   if (end < offer_.address) wire::throw_malformed();
   if (offer_.parts.empty()) extents_.push_back({offer_.address, end, offer_.id});

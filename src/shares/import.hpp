@@ -42,7 +42,11 @@ class Import {
     std::uint64_t id;
   };
 
-  std::pair<pid_t, std::uint64_t> owner_;
+  /// A process. Its address space is only its own word, so without a PID the proven context stands in.
+  using Owner = std::tuple<pid_t, std::uint64_t, wire::ContextId>;
+  static Owner owner_of(const peers::Terms& terms);
+
+  Owner owner_;
   std::vector<Extent> extents_;
   std::atomic<bool> is_mapped_ = false;
 

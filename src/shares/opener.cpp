@@ -130,18 +130,18 @@ void Opener::on_lease_table(const peers::Peer& peer, const wire::LeaseTable& tab
   }
 }
 
+void Opener::Knowledge::give_up_mapping() {
+  ran_out_of_descriptors = true;
+  parts.clear();
+  offers.clear();
+}
+
 void Opener::on_offer_part(const peers::Peer& peer, wire::OfferPart part) {
   Knowledge& known = known_[&peer];
   check_room(known.parts.size(), max_parts, "chunks of one tensor");
   if (part.fabric.size() > max_handle_bytes) wire::throw_malformed();
   if (known.ran_out_of_descriptors) return;
-  if (part.fabric.empty() && (!os::has_descriptor_room() || !part.attached)) {
-    // The region cannot be mapped without this one, so those that came before it are of no use either.
-    known.ran_out_of_descriptors = true;
-    known.parts.clear();
-    known.offers.clear();
-    return;
-  }
+  if (part.fabric.empty() && (!os::has_descriptor_room() || !part.attached)) return known.give_up_mapping();
   if (!part.fabric.empty() && !os::has_descriptor_room()) part.attached = nullptr;
   known.parts.push_back(std::move(part));
 }
@@ -159,6 +159,7 @@ void Opener::on_offer(const peers::Peer& peer, wire::Offer offer) {
   Knowledge& known = known_[&peer];
   check_room(known.offers.size(), layout::max_segments, "allocations of one region");
   if (known.ran_out_of_descriptors) return;
+  if (offer.attached && !os::has_descriptor_room()) return known.give_up_mapping();
   offer.parts = std::exchange(known.parts, {});
   const std::shared_ptr<Import> import = Import::of(terms, std::move(offer));
   // Before it is mapped: the driver may refuse a legacy handle while that of its predecessor is open.

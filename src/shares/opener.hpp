@@ -38,6 +38,9 @@ class Opener {
     /// For the offer, and the region, that are described next.
     std::vector<wire::OfferPart> parts;
     bool ran_out_of_descriptors = false;
+
+    /// A region that lacks one descriptor cannot be mapped, so those that came before are of no use either.
+    void give_up_mapping();
     std::map<std::uint64_t, std::shared_ptr<Import>> offers;
     std::map<std::uint64_t, std::shared_ptr<FarRegion>> regions;
   };

@@ -27,7 +27,7 @@ class FaultStrangers : public testing::Test {
   }
 
   os::Fd knock(std::string text = {}) const {
-    os::has_descriptor_room();
+    os::raise_descriptor_limit_in_time();
     os::Fd socket = os::connect_tcp(wire::parse_token(token).endpoints.front(), [] { return false; });
     const iovec bytes{text.data(), text.size()};
     if (!text.empty()) os::send_some(socket, {&bytes, 1});

@@ -33,5 +33,15 @@ TEST(Import, OnlyOtherMemoryAtAnAddressOfTheSameOwnerContradicts) {
   EXPECT_FALSE(kept.contradicts(Import(stranger, range_at(10, {9}))));
 }
 
+TEST(Import, IsNotSharedWithAPeerThatOnlyClaimsToBeTheSameProcess) {
+  peers::Terms owner;
+  peers::Terms other = owner;
+  ++other.context[0];
+  EXPECT_NE(Import::of(owner, range_at(10, {1})), Import::of(other, range_at(10, {1})));
+  // The kernel vouches for a PID.
+  owner.pid = other.pid = 7;
+  EXPECT_EQ(Import::of(owner, range_at(10, {1})), Import::of(other, range_at(10, {1})));
+}
+
 }  // namespace
 }  // namespace peerlane::shares

@@ -36,6 +36,15 @@ std::shared_ptr<memory::Block> map_legacy(const wire::Offer& offer, int gpu) {
   }
 }
 
+/// The driver maps a legacy handle whole, whatever size the peer claims for it.
+std::shared_ptr<memory::Block> at_least(std::uint64_t size, std::shared_ptr<memory::Block> mapped, int gpu) {
+  const cuda::OnGpu on_gpu(gpu);
+  const cuda::PointerFacts facts = cuda::inspect(mapped->address());
+  if (size > facts.start + facts.size - mapped->address())
+    throw Error("the far memory is smaller than its offer");
+  return mapped;
+}
+
 class CudaIpc final : public Transport {
  public:
   wire::Offer offer(memory::Address address, std::uint64_t size, Device device) const override {
@@ -56,7 +65,7 @@ class CudaIpc final : public Transport {
   }
 
   std::shared_ptr<memory::Block> map(const wire::Offer& offer, int gpu) const override {
-    if (!offer.handle.empty()) return map_legacy(offer, gpu);
+    if (!offer.handle.empty()) return at_least(offer.size, map_legacy(offer, gpu), gpu);
     if (offer.parts.empty()) return memory::map_on_gpu(offer.attached, offer.size, gpu);
     std::vector<memory::ChunkHandle> chunks;
     chunks.reserve(offer.parts.size());

@@ -1,0 +1,107 @@
+// What a peer may make a context keep. Beyond each limit it is refused or dropped, and others go on.
+
+#include <sys/resource.h>
+
+#include "guarded_owner.hpp"
+#include "intruder.hpp"
+#include "os/descriptors.hpp"
+#include "sample_messages.hpp"
+
+namespace peerlane::test {
+namespace {
+
+constexpr Seconds patience{60};
+
+class PeerLimits : public testing::Test {
+ protected:
+  void TearDown() override { EXPECT_TRUE(victim.serves(honest)); }
+
+  static testing::AssertionResult mentions(const std::string& text, std::string_view words) {
+    return testing::AssertionResult(text.find(words) != std::string::npos) << text;
+  }
+
+  /// Of the first open that is refused among `count`.
+  std::string refusal_among(int count, wire::Open open) {
+    for (open.request = 0; std::cmp_less(open.request, count); ++open.request) intruder.send(open);
+    return intruder.await<wire::NotOpened>().failure.message;
+  }
+
+  const QuietLog quiet;
+  GuardedOwner victim{{.peer_timeout = patience}};
+  Context honest{{.lanes = std::vector{Lane::tcp}, .peer_timeout = patience}};
+  Intruder intruder{victim.context};
+};
+
+TEST_F(PeerLimits, TheLengthOfAnAwaitedName) {
+  EXPECT_TRUE(mentions(refusal_among(1, {.name = std::string(1025, 'n')}), "up to 1024 bytes"));
+}
+
+TEST_F(PeerLimits, OpensThatWaitForOneShare) {
+  const Signal never = victim.context.signal();
+  const std::string token = victim.writable.share({.after = After{never.when(1)}});
+  EXPECT_TRUE(mentions(refusal_among((1 << 16) + 1, intruder.opening(token)), "65536 opens at most"));
+}
+
+TEST_F(PeerLimits, FramesThatItDoesNotRead) {
+  const wire::Notice large{std::string(1 << 20, 'x')};
+  const peers::SharedPeer& connection = detail::Access::of(intruder.peer()).peer;
+  int sent = 0;
+  for (; sent < 2000 && !connection->is_lost(); ++sent) connection->send(large);
+  EXPECT_GE(sent, 1024);
+  EXPECT_TRUE(mentions(victim.context.next_event(patience).value().data, "read"));
+}
+
+TEST_F(PeerLimits, DataLinks) {
+  const View far = honest.open(victim.read_only_token);
+  transfer::Client& client = detail::Access::of(far).core->client;
+  std::vector<transfer::Link> links;
+  std::string refusal;
+  try {
+    for (; links.size() <= 1024; os::raise_descriptor_limit_in_time())
+      links.push_back(client.open_link(share_of(far).peer, Lane::tcp));
+  } catch (const Error& error) {
+    refusal = error.what();
+  }
+  EXPECT_TRUE(mentions(refusal, "too many data connections"));
+  EXPECT_EQ(links.size(), 1024);
+  links.clear();
+  honest = Context({.lanes = std::vector{Lane::tcp}, .peer_timeout = patience});
+}
+
+TEST_F(PeerLimits, DescriptorsThatComeWithOffers) {
+  rlimit before{};
+  ::getrlimit(RLIMIT_NOFILE, &before);
+  if (before.rlim_max < 4096) GTEST_SKIP() << "the hard limit on descriptors is too low";
+  const rlimit few{256, before.rlim_max};
+  ::setrlimit(RLIMIT_NOFILE, &few);
+  const os::SharedMemory memory("offered", sample_bytes);
+  for (std::uint64_t id = 1; id <= 300; ++id) {
+    intruder.send(wire::Offer{Lane::shm, id, id * sample_bytes, sample_bytes, {}, memory.fd()});
+    ASSERT_TRUE(intruder.flush());
+  }
+  EXPECT_GT(os::descriptor_limit(), 300);
+}
+
+TEST_F(PeerLimits, PeersThatLeaveMessagesAndGoBeforeTheyAreAccepted) {
+  Context host;
+  const char letter = 'x';
+  std::string first;
+  for (int visit = 0; visit < 1025; ++visit) {
+    Context visitor({.lanes = std::vector{Lane::tcp}});
+    const Peer peer = visitor.connect(host.address());
+    peer.send(Tensor{.data = const_cast<char*>(&letter), .shape = {1}, .device = Device::cpu()});
+    peer.flush(patience);
+    visitor.close();
+    const Event loss = host.next_event(patience).value();
+    if (visit == 0) first = loss.peer.id();
+  }
+  // The control thread tells of a loss before it makes room.
+  const Peer last = honest.connect(host.address());
+  last.notify("").wait(patience);
+  last.flush(patience);
+  for (int accepted = 0; accepted < 1024 + 1; ++accepted) EXPECT_NE(host.accept(patience).id(), first);
+  EXPECT_THROW(host.accept(Seconds(0)), Timeout);
+}
+
+}  // namespace
+}  // namespace peerlane::test
