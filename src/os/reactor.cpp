@@ -71,11 +71,13 @@ void Reactor::stop() {
 }
 
 void Reactor::run() {
-  std::array<epoll_event, 64> events{};
+  std::vector<epoll_event> events(64);
   while (true) {
-    const int count = ::epoll_wait(epoll_.get(), events.data(), events.size(), milliseconds_to_next_timer());
-    // Interrupted, as after a freeze. Timers must not judge peers silent before their sockets are read.
-    if (count < 0) continue;
+    const int room = static_cast<int>(events.size());
+    const int count = ::epoll_wait(epoll_.get(), events.data(), room, milliseconds_to_next_timer());
+    if (count == room) events.resize(2 * events.size());
+    // As after a freeze. Timers must not judge peers silent before all their sockets are read.
+    if (count < 0 || count == room) continue;
     for (const epoll_event& event : std::span(events).first(count)) {
       std::unique_lock lock(mutex_);
       const auto found = watched_.find(event.data.fd);

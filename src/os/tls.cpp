@@ -119,9 +119,9 @@ Tls::~Tls() { OPENSSL_cleanse(key_.data(), key_.size()); }
 
 bool Tls::shake_hands() {
   const std::lock_guard lock(mutex_);
-  ERR_clear_error();
   const NoFork no_fork;
   const OpenSslUse use;
+  ERR_clear_error();
   const int result = SSL_do_handshake(session_.get());
   if (result != 1) note_failure(result);
   if (result == 1 && SSL_session_reused(session_.get()) != 1) broken_ = "TLS failed: the key was not used";

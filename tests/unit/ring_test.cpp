@@ -7,11 +7,28 @@
 namespace peerlane::test {
 namespace {
 
-TEST(Rings, DoNotBelieveInMoreBytesThanTheyHold) {
-  std::array<int, 2> ends{};
-  ASSERT_EQ(::socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends.data()), 0);
-  const auto asker = lanes::create_rings(std::make_shared<os::Socket>(os::Fd(ends[0])));
-  const auto server = lanes::join_rings(std::make_shared<os::Socket>(os::Fd(ends[1])));
+class Rings : public testing::Test {
+ protected:
+  void SetUp() override {
+    std::array<int, 2> ends{};
+    ASSERT_EQ(::socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends.data()), 0);
+    asker = lanes::create_rings(std::make_shared<os::Socket>(os::Fd(ends[0])));
+    server = lanes::join_rings(std::make_shared<os::Socket>(os::Fd(ends[1])));
+  }
+
+  std::unique_ptr<lanes::Channel> asker;
+  std::unique_ptr<lanes::Channel> server;
+};
+
+TEST_F(Rings, KeepTheirDeadlineThoughTheBellRings) {
+  std::string bells(4096, '\0');
+  const iovec all{bells.data(), bells.size()};
+  ASSERT_EQ(asker->socket().send_some({&all, 1}, nullptr), bells.size());
+  EXPECT_FALSE(server->wait(lanes::Channel::Flow::in, os::Clock::now()));
+  EXPECT_GT(server->socket().receive_some({&all, 1}, nullptr), 0) << "it would have listened for ever";
+}
+
+TEST_F(Rings, DoNotBelieveInMoreBytesThanTheyHold) {
   char byte = 0;
   const iovec buffer{&byte, 1};
   EXPECT_EQ(server->move_some(lanes::Channel::Flow::in, {&buffer, 1}), 0);

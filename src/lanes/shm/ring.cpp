@@ -61,11 +61,12 @@ class Rings final : public Channel {
     const auto ready = [&] { return available(flow) > 0; };
     if (os::spin_until(std::min(deadline, os::Clock::now() + std::chrono::microseconds(100)), ready))
       return true;
-    while (true) {
+    for (bool has_rung = false;; has_rung = true) {
       // Said before the last look, so the other end either sees this or has been seen.
       own().sleeping = 1;
       if (ready()) break;
-      if (!socket().wait(Flow::in, deadline)) return false;
+      // Bells alone must not keep it here.
+      if ((has_rung && os::Clock::now() >= deadline) || !socket().wait(Flow::in, deadline)) return false;
       if (ready()) break;
       std::array<char, 256> bells{};
       const iovec buffer{bells.data(), bells.size()};
