@@ -6,6 +6,7 @@
 #include <typeinfo>
 
 #include "os/waiting.hpp"
+#include "support/expect.hpp"
 
 namespace peerlane::test::chaos {
 
@@ -48,7 +49,10 @@ Outcome Member::run(Operation operation, Dice& dice, const std::function<Transfe
     const Transfer transfer = start();
     if (dice.one_in(6)) {
       dice.sleep_up_to(300us);
-      if (transfer.cancel(patience)) board.tally.add(Operation::cancel);
+      if (transfer.cancel(patience)) {
+        board.tally.add(Operation::cancel);
+        if (!fails_with<Cancelled>(transfer)) throw std::logic_error("a cancellation has won, and yet not");
+      }
     } else if (give_up) {
       os::poll_until(os::deadline_after(patience), [&] { return transfer.done() || give_up(); });
       transfer.cancel(patience);

@@ -41,11 +41,21 @@ class Owner {
  private:
   void offer_to_get() {
     buffer_.write(contents_);
-    member_.notices.on(offer_.serial, [](const Peer&) {});
     if (!share([this] { offer_.token = Text(view_.share()); })) return;
+    bool is_reused = false;
+    const auto require_intact = [&] {
+      if (!is_reused && !is_intact()) throw std::logic_error("a get has changed its source");
+    };
+    // As prefill does. If the notice is early, the taker gets poison.
+    member_.notices.on(offer_.serial, [&](const Peer&) {
+      require_intact();
+      buffer_.poison();
+      is_reused = true;
+    });
     let_taker_work([] { return false; });
+    member_.notices.on(offer_.serial, [](const Peer&) {});
     take_back();
-    if (!is_intact()) throw std::logic_error("a get has changed its source");
+    require_intact();
   }
 
   void offer_to_put() {

@@ -46,6 +46,7 @@ class Supervisor {
       begin();
       inflict_faults();
       end();
+      board_->tally.check_failures();
     } catch (const std::exception& error) {
       if (!board_->tally.has_violations()) board_->tally.add_violation(error.what());
     }

@@ -2,6 +2,9 @@
 
 #include <fmt/core.h>
 
+#include <numeric>
+#include <stdexcept>
+
 namespace peerlane::test::chaos {
 namespace {
 
@@ -49,6 +52,15 @@ std::string Tally::lacking(const Settings& settings) const {
     if (i != index(Fault::outage) || settings.apart) require(faults_[i], fault_names.at(i));
   }
   return names;
+}
+
+void Tally::check_failures() const {
+  constexpr std::uint64_t most_a_fault = 8;
+  const std::uint64_t faults = std::accumulate(faults_.begin(), faults_.end(), std::uint64_t{0});
+  for (const Operation operation : {Operation::open, Operation::get, Operation::put}) {
+    if (outcomes_[index(operation)][index(Outcome::failed)] > most_a_fault * faults)
+      throw std::runtime_error(fmt::format("{} has failed too often", operation_names.at(index(operation))));
+  }
 }
 
 std::string Tally::report() const {

@@ -35,6 +35,8 @@ class Tally {
 
   /// The operations and lanes that have not succeeded yet, and the faults that have not struck.
   std::string lacking(const Settings& settings) const;
+  /// Throws if failures without a named cause are more than the faults can explain.
+  void check_failures() const;
   std::string report() const;
 
  private:

@@ -12,6 +12,8 @@
 namespace peerlane::test {
 namespace {
 
+constexpr int rounds = 2;
+
 /// Here the near site runs the transfers, and stops them.
 class FaultLateWrite : public WiredTest {
  protected:
@@ -67,23 +69,25 @@ class FaultLateWrite : public WiredTest {
     EXPECT_EQ(std::memchr(far.data(), poison, far.size()), nullptr) << "a put read its source late";
   }
 
+  void race(const std::function<void()>& stop) {
+    for (const Direction direction : directions) {
+      for (int round = 0; round < rounds && !HasFailure(); ++round, begin()) {
+        SCOPED_TRACE(testing::Message() << direction << ", round " << round);
+        start(direction, round);
+        stop();
+        link().near.arena.set(poison);
+        expect_near_memory_left_alone();
+      }
+    }
+  }
+
  private:
   std::optional<Link> link_;
   std::vector<Transfer> transfers_;
 };
 
-constexpr int rounds = 2;
-
 TEST_P(FaultLateWrite, ACancelledCopyLeavesNearMemoryAlone) {
-  for (const Direction direction : directions) {
-    for (int round = 0; round < rounds && !HasFailure(); ++round, begin()) {
-      SCOPED_TRACE(testing::Message() << direction << ", round " << round);
-      start(direction, round);
-      cancel_all();
-      link().near.arena.set(poison);
-      expect_near_memory_left_alone();
-    }
-  }
+  race([this] { cancel_all(); });
 }
 
 TEST_P(FaultLateWrite, ACancelledPutLandsNoMore) {
@@ -97,15 +101,7 @@ TEST_P(FaultLateWrite, ACancelledPutLandsNoMore) {
 }
 
 TEST_P(FaultLateWrite, AClosedContextLeavesNearMemoryAlone) {
-  for (const Direction direction : directions) {
-    for (int round = 0; round < rounds && !HasFailure(); ++round, begin()) {
-      SCOPED_TRACE(testing::Message() << direction << ", round " << round);
-      start(direction, round);
-      close();
-      link().near.arena.set(poison);
-      expect_near_memory_left_alone();
-    }
-  }
+  race([this] { close(); });
 }
 
 INSTANTIATE_WIRED(Host, FaultLateWrite, host_wirings());

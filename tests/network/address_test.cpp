@@ -56,6 +56,14 @@ TEST_F(ApartAddresses, EveryWayOfSpellingOneIsReached) {
   }
 }
 
+TEST_F(ApartAddresses, ALinkLocalOneKeepsItsZone) {
+  const Network network({});
+  network.run(Side::near, "ip address add fe80::7/64 dev near0 nodad");
+  Context owner(listening("[fe80::7%near0]:7000"));
+  EXPECT_EQ(endpoints_in(owner.address()), std::vector<std::string>{"[fe80::7%near0]:7000"});
+  EXPECT_TRUE(os::connect_tcp(wire::parse_address(owner.address()).endpoints.front(), [] { return false; }));
+}
+
 TEST_F(ApartAddresses, AnUnreachableOneCostsNoTimeout) {
   const Network network({.rails = 3});
   network.cut(0);
