@@ -1,8 +1,14 @@
 #pragma once
 
 #include <new>
+#include <string_view>
 
 namespace peerlane::os {
+
+/// Text as OpenSSL takes it.
+inline const unsigned char* bytes_of(std::string_view text) {
+  return reinterpret_cast<const unsigned char*>(text.data());
+}
 
 /// Held around calls into OpenSSL. If another part of the process used that first, as Python does, it tears
 /// itself down at exit while our threads may still run. That waits for these, and none is granted afterwards.

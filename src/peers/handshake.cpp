@@ -143,7 +143,6 @@ void refuse_unencrypted(bool listener_encrypts) {
 }
 
 route::Nic from_peer(route::Nic nic) {
-  nic.name = os::printable(nic.name);
   nic.addresses.resize(std::min<std::size_t>(nic.addresses.size(), 8));
   return nic;
 }

@@ -46,7 +46,7 @@ std::string describe(const Awaited& awaited, const Itinerary* itinerary) {
                          awaited.number);
     case Awaited::Kind::receive:
       return fmt::format("{} to receive a message with tag {}", peer, awaited.number);
-    case Awaited::Kind::nothing:
+
     case Awaited::Kind::bytes:
       break;
   }

@@ -11,7 +11,6 @@ namespace peerlane::transfer {
 /// What a transfer is waiting for. It is cheap to note, and put into words only for a `Timeout`.
 struct Awaited {
   enum class Kind {
-    nothing,
     transfers,
     gpu_work,
     sending_stream,
@@ -24,7 +23,7 @@ struct Awaited {
     receive
   };
 
-  Kind kind = Kind::nothing;
+  Kind kind = Kind::bytes;
   /// A tag, or a signal's value.
   std::uint64_t number = 0;
   /// Of a message. A copy's peers are in its itinerary.

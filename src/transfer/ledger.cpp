@@ -6,7 +6,8 @@ namespace peerlane::transfer {
 
 Ledger::Letters& Ledger::letters_for(const peers::Peer& peer, Lane lane, Bound bound) {
   const std::lock_guard lock(mutex_);
-  const auto [entry, is_new] = letters_.try_emplace({account_name(peer), lane, bound});
+  const std::string& name = by_peer_.try_emplace(account_name(peer)).first->first;
+  const auto [entry, is_new] = letters_.try_emplace({name, lane, bound});
   if (is_new) entry->second.lane = lane;
   return entry->second;
 }
@@ -62,18 +63,20 @@ void Ledger::mention(const std::string& fallback) {
   os::log(LogLevel::warning, "a copy takes a slower path, {}", fallback);
 }
 
-const std::string& Ledger::account_name(const peers::Peer& peer) {
+const std::string& Ledger::account_name(const peers::Peer& peer) const {
   constexpr std::size_t most_named = 1 << 16;
   static const auto* const others = new std::string("others");
-  if (named_.size() == most_named) return named_.contains(peer.name()) ? peer.name() : *others;
-  return *named_.insert(peer.name()).first;
+  const std::string& name = peer.name();
+  return by_peer_.size() < most_named || by_peer_.contains(name) ? name : *others;
 }
 
 Stats Ledger::stats() const {
   const std::lock_guard lock(mutex_);
   Stats stats{total_.tally, {}, {}, {}};
   for (const auto& [lane, account] : by_lane_) stats.by_lane[lane] = account.tally;
-  for (const auto& [peer, account] : by_peer_) stats.by_peer[peer] = account.tally;
+  for (const auto& [peer, account] : by_peer_) {
+    if (account.tally.transfers + account.tally.failures > 0) stats.by_peer[peer] = account.tally;
+  }
   for (const auto& [key, letters] : letters_) {
     const std::uint64_t count = letters.count;
     const std::uint64_t bytes = letters.bytes;

@@ -45,7 +45,7 @@ class Ledger {
   };
 
   /// So that peers which come and go do not fill the memory. Needs the lock.
-  const std::string& account_name(const peers::Peer& peer);
+  const std::string& account_name(const peers::Peer& peer) const;
 
   mutable std::mutex mutex_;
   Account total_;
@@ -53,7 +53,6 @@ class Ledger {
   std::map<std::string, Account> by_peer_;
   std::map<std::tuple<std::string, Lane, Bound>, Letters> letters_;
   std::set<std::string> mentioned_;
-  std::set<std::string> named_;
 };
 
 }  // namespace peerlane::transfer

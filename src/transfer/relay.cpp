@@ -24,7 +24,7 @@ Relay::Attempt Relay::propose(Link& link, std::optional<int> gpu) {
   link.send_first(proposal);
   const auto verdict = link.receive<wire::Verdict>();
   if (!attempt.relay || !verdict.failure) return attempt;
-  return {std::nullopt, "at the peer, " + os::printable(verdict.failure->message)};
+  return {std::nullopt, "at the peer, " + verdict.failure->message};
 }
 
 Relay::Attempt Relay::accept(Link& link, const wire::RelayBuffer& proposal, std::optional<int> user) {

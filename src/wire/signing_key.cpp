@@ -19,17 +19,13 @@ void free_key(EVP_PKEY* key) {
   if (const os::OpenSslUse use(std::nothrow); use.is_granted()) EVP_PKEY_free(key);
 }
 
-const unsigned char* bytes_of(std::string_view text) {
-  return reinterpret_cast<const unsigned char*>(text.data());
-}
-
 }  // namespace
 
 SigningKey::SigningKey() {
   const std::string seed = encode(random_bits(), random_bits());
   const os::NoFork no_fork;
   const os::OpenSslUse use;
-  key_ = {EVP_PKEY_new_raw_private_key(EVP_PKEY_ED25519, nullptr, bytes_of(seed), seed.size()), free_key};
+  key_ = {EVP_PKEY_new_raw_private_key(EVP_PKEY_ED25519, nullptr, os::bytes_of(seed), seed.size()), free_key};
   std::size_t size = public_key_.size();
   if (!key_ || EVP_PKEY_get_raw_public_key(key_.get(), public_key_.data(), &size) != 1)
     throw Error("OpenSSL cannot make an Ed25519 key");
@@ -42,7 +38,7 @@ Signature SigningKey::sign(std::string_view message) const {
   Signature signature{};
   std::size_t size = signature.size();
   if (!operation || EVP_DigestSignInit(operation.get(), nullptr, nullptr, nullptr, key_.get()) != 1 ||
-      EVP_DigestSign(operation.get(), signature.data(), &size, bytes_of(message), message.size()) != 1)
+      EVP_DigestSign(operation.get(), signature.data(), &size, os::bytes_of(message), message.size()) != 1)
     throw Error("OpenSSL cannot sign with Ed25519");
   return signature;
 }
@@ -55,7 +51,7 @@ bool is_signed_by(const PublicKey& key, const Signature& signature, std::string_
   const Operation operation = new_operation();
   return signer && operation &&
          EVP_DigestVerifyInit(operation.get(), nullptr, nullptr, nullptr, signer.get()) == 1 &&
-         EVP_DigestVerify(operation.get(), signature.data(), signature.size(), bytes_of(message),
+         EVP_DigestVerify(operation.get(), signature.data(), signature.size(), os::bytes_of(message),
                           message.size()) == 1;
 }
 

@@ -8,6 +8,7 @@
 #include <stdexcept>
 
 #include "os/log.hpp"
+#include "os/openssl.hpp"
 #include "peerlane/error.hpp"
 #include "wire/codec.hpp"
 
@@ -26,14 +27,11 @@ std::string_view trimmed(std::string_view text) {
   return text.substr(0, text.find_last_not_of(white) + 1);
 }
 
-const unsigned char* bytes_of(std::string_view text) {
-  return reinterpret_cast<const unsigned char*>(text.data());
-}
 unsigned char* buffer_of(std::string& text) { return reinterpret_cast<unsigned char*>(text.data()); }
 
 std::string to_base64url(std::string_view bytes) {
   std::string text(bytes.size() / 3 * 4 + 5, '\0');
-  text.resize(EVP_EncodeBlock(buffer_of(text), bytes_of(bytes), static_cast<int>(bytes.size())));
+  text.resize(EVP_EncodeBlock(buffer_of(text), os::bytes_of(bytes), static_cast<int>(bytes.size())));
   std::ranges::replace(text, '+', '-');
   std::ranges::replace(text, '/', '_');
   std::erase(text, '=');
@@ -46,7 +44,8 @@ std::string from_base64url(std::string text) {
   std::ranges::replace(text, '_', '/');
   text.resize((text.size() + 3) / 4 * 4, 'A');
   std::string bytes(text.size(), '\0');
-  bytes.resize(std::max(0, EVP_DecodeBlock(buffer_of(bytes), bytes_of(text), static_cast<int>(text.size()))));
+  bytes.resize(
+      std::max(0, EVP_DecodeBlock(buffer_of(bytes), os::bytes_of(text), static_cast<int>(text.size()))));
   return bytes;
 }
 
