@@ -51,6 +51,9 @@ class PEERLANE_API Transfer {
   Route route() const;
   /// Of a receive, the size of its message. That and the route of a message are final once it is done.
   std::uint64_t nbytes() const;
+  /// How many of them have landed. It grows by chunks of some MiB, and in one step for what one kernel
+  /// copies.
+  std::uint64_t nbytes_done() const;
 
  private:
   friend detail::Access;

@@ -71,6 +71,7 @@ void bind_transfers(nb::module_& module) {
       .def("cancel", cancel, "timeout"_a = nb::none(),
            "Stops it, blocks until it is done, and returns whether it ended as Cancelled.")
       .def_prop_ro("error", error, "What wait would raise: None while it runs, and after success.")
+      .def_prop_ro("nbytes_done", &Transfer::nbytes_done, "How many bytes have landed so far.")
       .def_prop_ro("captured", &Transfer::captured,
                    "True if it went into a CUDA graph. It is then done only once the graph is destroyed.")
       .def("__repr__", transfer_repr);

@@ -94,6 +94,11 @@ Lane Transfer::lane() const { return Access::of(*this).status()->summary().lane;
 Route Transfer::route() const { return Access::of(*this).status()->summary().route(); }
 std::uint64_t Transfer::nbytes() const { return Access::of(*this).status()->summary().bytes; }
 
+std::uint64_t Transfer::nbytes_done() const {
+  Access::of(*this).attend();
+  return handle_->status()->bytes_done();
+}
+
 Plan::Plan(std::unique_ptr<detail::PlanHandle> handle) : handle_(std::move(handle)) {}
 Plan::Plan(Plan&&) noexcept = default;
 

@@ -57,14 +57,15 @@ void prefault_in_background(const std::weak_ptr<HostBlock>& mapped) {
   struct Prefaulter {
     os::ThreadPool thread{"peerlane-map", 1};
   };
-  os::per_process<Prefaulter>().thread.submit([mapped] {
+  const auto prefault = [mapped] {
     constexpr std::size_t step = 4 << 20;
     for (std::size_t offset = 0;; offset += step) {
       const std::shared_ptr<HostBlock> block = mapped.lock();
       if (!block || offset >= block->memory().size()) return;
       block->memory().prefault(offset, std::min(step, block->memory().size() - offset));
     }
-  });
+  };
+  os::per_process<Prefaulter>().thread.submit(prefault, [](const os::Failure&) {});
 }
 
 }  // namespace

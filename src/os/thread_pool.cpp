@@ -100,7 +100,17 @@ ThreadPool::~ThreadPool() { retire(); }
 
 int ThreadPool::max_threads() const { return state_->max_threads; }
 
-void ThreadPool::submit(Task task) {
+void ThreadPool::submit(Task task) { enqueue(task); }
+
+void ThreadPool::submit(Task task, const std::function<void(const Failure&)>& refused) {
+  try {
+    enqueue(task);
+  } catch (const Error&) {
+    refused(Failure::current());
+  }
+}
+
+void ThreadPool::enqueue(Task& task) {
   // The task may end the pool's life before this returns.
   const std::shared_ptr<State> state = state_;
   {

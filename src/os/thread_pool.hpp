@@ -5,6 +5,7 @@
 #include <memory>
 #include <thread>
 
+#include "os/failure.hpp"
 #include "os/waiting.hpp"
 
 namespace peerlane::os {
@@ -33,7 +34,10 @@ class ThreadPool {
 
   int max_threads() const;
 
+  /// Throws `Error` if no thread can be had.
   void submit(Task task);
+  /// For a task whose dropping would pass for success: `refused` is told instead, before it is dropped.
+  void submit(Task task, const std::function<void(const Failure&)>& refused);
 
   /// True if tasks wait for a thread, so that a long task should let them go first.
   bool has_backlog() const;
@@ -46,6 +50,10 @@ class ThreadPool {
 
  private:
   struct State;
+
+  /// Takes the task only if it does not throw.
+  void enqueue(Task& task);
+
   std::shared_ptr<State> state_;
 };
 

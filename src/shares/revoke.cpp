@@ -136,12 +136,16 @@ void Shelf::remove_later(std::uint64_t id, os::Deadline when) {
       shut(*share);
     }
     // The application's deleters may block, which the control thread must not.
-    cleaners_.submit([this, share] {
-      if (try_to_remove(*share)) return;
+    const auto try_again = [this, share] {
       const std::lock_guard lock(mutex_);
       if (!is_held_for_good(*share))
         remove_later(share->id, os::Clock::now() + std::chrono::milliseconds(50));
-    });
+    };
+    cleaners_.submit(
+        [this, share, try_again] {
+          if (!try_to_remove(*share)) try_again();
+        },
+        [&](const os::Failure&) { try_again(); });
   });
 }
 

@@ -20,7 +20,9 @@ void take_turn(const std::shared_ptr<Chunks>& chunks) {
     const std::uint64_t from = chunks->next.fetch_add(chunks->chunk);
     if (from >= chunks->bytes || chunks->work->should_stop()) return;
     chunks->work->attempt([&] {
-      chunks->body({chunks->first + from, std::min(chunks->chunk, chunks->bytes - from)});
+      const std::uint64_t bytes = std::min(chunks->chunk, chunks->bytes - from);
+      chunks->body({chunks->first + from, bytes});
+      if (!chunks->work->should_stop()) chunks->work->advance(bytes);
     });
   } while (chunks->next >= chunks->bytes || !chunks->pool.has_backlog());
   chunks->pool.submit([chunks] { take_turn(chunks); });
@@ -33,6 +35,7 @@ class Holding final : public Work {
   bool should_stop() override { return work_->should_stop(); }
   void fail(os::Failure failure) override { work_->fail(std::move(failure)); }
   void remark(const route::Remark& remark) override { work_->remark(remark); }
+  void advance(std::uint64_t bytes) override { work_->advance(bytes); }
 
  private:
   SharedWork work_;

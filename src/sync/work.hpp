@@ -27,6 +27,8 @@ class Work {
 
   /// Adds to its route. A fallback fails it if its context is strict.
   virtual void remark(const route::Remark& remark) = 0;
+  /// So many more bytes have landed.
+  virtual void advance(std::uint64_t /*bytes*/) {}
 
   /// Runs `step` unless the work has stopped, and fails the work with what it throws.
   template <class Step>

@@ -155,6 +155,7 @@ class Client::Worker {
     }
     if (chunk.work->should_stop()) return true;
     note_pace(rail_, chunk.range.bytes, os::Clock::now() - start);
+    chunk.work->advance(chunk.range.bytes);
     if (!detour.empty()) chunk.work->remark({detour, true, chunk.range.bytes});
     return true;
   }
@@ -277,17 +278,21 @@ void Client::thin_out(const std::weak_ptr<peers::Peer>& idle_peer) {
 
 void Client::staff(const SharedLine& line, std::unique_lock<std::mutex> lock) {
   const peers::Peer& peer = *line->peer;
-  if (!peer.is_lost()) {
-    for (const Line::Worker& post : line->hire())
-      threads_.submit([this, line, post] { Worker(*this, line, post).run(); });
+  std::optional<os::Failure> lack_of_threads;
+  for (const Line::Worker& post : peer.is_lost() ? std::vector<Line::Worker>() : line->hire()) {
+    threads_.submit([this, line, post] { Worker(*this, line, post).run(); },
+                    [&](const os::Failure& cause) {
+                      line->leave(post);
+                      lack_of_threads = cause;
+                    });
   }
   const std::vector<Line::Job> stranded = line->take_stranded();
   const std::string troubles = stranded.empty() ? "" : line->troubles();
   lock.unlock();
   for (const Line::Job& job : stranded) {
-    job.chunk.work->fail(peer.loss_or(
-        {os::Failure::Kind::other,
-         fmt::format("no {} link to peer {} works: {}", to_string(line->kind.lane), peer.name(), troubles)}));
+    job.chunk.work->fail(peer.loss_or(lack_of_threads.value_or(os::Failure{
+        os::Failure::Kind::other,
+        fmt::format("no {} link to peer {} works: {}", to_string(line->kind.lane), peer.name(), troubles)})));
   }
 }
 

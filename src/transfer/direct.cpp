@@ -89,6 +89,7 @@ void queue_directly(const SharedRun& run, const cuda::CallerStream& stream, cons
   run->attempt([&] {
     const auto flight = std::make_shared<Flight>(run, stream.gpu, handover);
     run->status()->note_wait({Awaited::Kind::stream});
+    watcher.stand_by();
     flight->queue_on(stream, patience);
     watcher.watch([flying = flight.get()] { return flying->has_ended(); }, [flight] { flight->inspect(); },
                   run->has_sequel() ? Pace::eager : Pace::relaxed);

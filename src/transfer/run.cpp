@@ -84,6 +84,7 @@ class Run::LegWork final : public sync::Work {
   bool should_stop() override { return run_->should_stop(); }
   void fail(os::Failure failure) override { run_->fail(std::move(failure)); }
   void remark(const route::Remark& remark) override { run_->remark(remark); }
+  void advance(std::uint64_t bytes) override { run_->advance(bytes); }
 
  private:
   std::shared_ptr<Run> run_;  // First, so that the leases are left before a notice goes out.

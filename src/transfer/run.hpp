@@ -67,6 +67,7 @@ class Run final : public sync::Work, public std::enable_shared_from_this<Run> {
   bool should_stop() override;
   void fail(os::Failure failure) override { traffic_.fail(*status(), failure); }
   void remark(const route::Remark& remark) override;
+  void advance(std::uint64_t bytes) override { status()->advance(bytes); }
 
  private:
   class LegWork;

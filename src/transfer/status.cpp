@@ -41,6 +41,17 @@ void Status::remark(const route::Remark& remark) {
   summary_.lane = remarks.lane_for(summary_.lane, summary_.bytes);
 }
 
+void Status::advance(std::uint64_t bytes) {
+  if (whole_) whole_->advance(bytes);
+  advanced_ += bytes;
+}
+
+std::uint64_t Status::bytes_done() const {
+  const bool has_succeeded = is_settled() && !failure();
+  const std::lock_guard lock(details_mutex_);
+  return has_succeeded ? summary_.bytes : std::min(summary_.bytes, advanced_.load());
+}
+
 void Status::note_wait(Awaited awaited) {
   if (whole_) {
     const std::lock_guard lock(whole_->details_mutex_);

@@ -38,6 +38,7 @@ class Status : public sync::Outcome, public std::enable_shared_from_this<Status>
   };
 
   Status() = default;
+  Status(Summary summary, Awaited awaited) : summary_(std::move(summary)), awaited_(std::move(awaited)) {}
   /// Of a part of a transfer, or of one replay. It stops when the whole does, and its failure is the whole's.
   explicit Status(std::shared_ptr<Status> whole) : observed(true), whole_(std::move(whole)) {}
   Status(const Status&) = delete;
@@ -48,6 +49,10 @@ class Status : public sync::Outcome, public std::enable_shared_from_this<Status>
   Summary summary() const;
   void describe(Summary summary);
   void remark(const route::Remark& remark);
+
+  void advance(std::uint64_t bytes);
+  /// At least so many bytes have landed.
+  std::uint64_t bytes_done() const;
 
   void note_wait(Awaited awaited);
   /// That of its latest part, while that runs.
@@ -77,6 +82,7 @@ class Status : public sync::Outcome, public std::enable_shared_from_this<Status>
   const std::shared_ptr<Status> whole_;
   std::atomic<bool> stopped_ = false;
   std::atomic<bool> failed_ = false;
+  std::atomic<std::uint64_t> advanced_ = 0;
 
   mutable std::mutex details_mutex_;
   Summary summary_;

@@ -101,6 +101,7 @@ void StreamOrder::order_whole(const streams::Order& order, const sync::SharedWor
                               const SharedPassage& passage) {
   const auto gate = passage->gate().shared_from_this();
   const auto fault = std::make_shared<copier::FaultCheck>(gate->gpu());
+  engine_.traffic().watcher.stand_by();
   // A bad index must be found before the next replay can add its own.
   sync::SharedWork held = gate->call()->reads_live_lists() ? sync::holding(work, passage) : work;
   engine_.traffic().watcher.watch(
@@ -162,18 +163,24 @@ void StreamOrder::await_replay(const Captured& captured, Pace pace) {
 
 void StreamOrder::begin_part(SharedRun whole, SharedStatus part, SharedPassage passage,
                              std::shared_ptr<const Begin> begin) {
-  threads_.submit([this, whole = std::move(whole), part = std::move(part), passage = std::move(passage),
-                   begin = std::move(begin)]() mutable {
-    part->describe(whole->status()->summary());
-    part->then([whole, done = part.get()] { whole->status()->describe(done->summary()); });
-    try {
-      (*begin)(part, passage);
-    } catch (...) {
-      engine_.traffic().fail(*part, os::Failure::current());
-      part->finish();
-    }
-    passage = nullptr;
-  });
+  const auto abandon = [this](Status& failed, const os::Failure& cause) {
+    engine_.traffic().fail(failed, cause);
+    failed.finish();
+  };
+  Status& waiting = *part;
+  threads_.submit(
+      [abandon, whole = std::move(whole), part = std::move(part), passage = std::move(passage),
+       begin = std::move(begin)]() mutable {
+        part->describe(whole->status()->summary());
+        part->then([whole, done = part.get()] { whole->status()->describe(done->summary()); });
+        try {
+          (*begin)(part, passage);
+        } catch (...) {
+          abandon(*part, os::Failure::current());
+        }
+        passage = nullptr;
+      },
+      [&](const os::Failure& cause) { abandon(waiting, cause); });
 }
 
 std::shared_ptr<QueuedLegs> StreamOrder::hold_for_graph(const Prepared& prepared,
