@@ -74,27 +74,40 @@ std::optional<Transfer> post_slip(const Peer& peer, SharedView& view, const Mess
   const auto& [core, connection, shortcut] = Access::of(peer);
   const auto buffer = as_letter(peer, *view, options);
   if (!buffer || !view->writable()) return std::nullopt;
-  const auto* receiver = core->post_office.receiver_of_slips(*shortcut, connection, options.tag);
+  const auto* receiver = core->post_office.receiver_at_once(*shortcut, connection, options.tag);
   if (receiver == nullptr) return std::nullopt;
   auto handle = os::make_inert_after_fork<detail::TransferHandle>(core, nullptr, *receiver);
   if (!(*receiver)->post(handle->slip(), view, *buffer, options.tag)) return std::nullopt;
   return Access::make_transfer(std::move(handle));
 }
 
+/// Leaves the GPU work that it is ordered after to the stream.
+bool may_take_shuttle(detail::Order& order) {
+  if (!order.stream || order.stream->capture != nullptr) return false;
+  order.after.hand_to(*order.stream);
+  return order.after.are_met();
+}
+
 Transfer send_view(const Peer& peer, SharedView message, const MessageOptions& options) {
-  const detail::SharedCore& core = Access::of(peer).core;
+  const auto& [core, connection, shortcut] = Access::of(peer);
   messaging::Posting posting = posting_for(peer, std::move(message), options);
   detail::Order order = detail::order_of(options.after, options.stream, {&posting.view->region(), 1});
-  return Access::make_transfer(
-      core, core->post_office.send(std::move(posting), std::move(order.after), order.stream));
+  transfer::SharedStatus status;
+  if (may_take_shuttle(order)) status = core->post_office.send_by_shuttle(*shortcut, posting, *order.stream);
+  if (!status) status = core->post_office.send(std::move(posting), std::move(order.after), order.stream);
+  return Access::make_transfer(core, std::move(status));
 }
 
 Transfer receive_view(const Peer& peer, SharedView buffer, const MessageOptions& options) {
   if (auto posted = post_slip(peer, buffer, options)) return std::move(*posted);
-  const detail::SharedCore& core = Access::of(peer).core;
+  const auto& [core, connection, shortcut] = Access::of(peer);
   messaging::Posting posting = posting_for(peer, std::move(buffer), options);
   check_buffer(*posting.view);
   detail::Order order = detail::order_of(options.after, options.stream, {&posting.view->region(), 1});
+  if (may_take_shuttle(order)) {
+    if (auto status = core->post_office.receive_by_shuttle(*shortcut, posting, *order.stream))
+      return Access::make_transfer(core, std::move(status));
+  }
   auto [status, receiver] =
       core->post_office.receive(std::move(posting), std::move(order.after), order.stream);
   return Access::make_transfer(

@@ -1,9 +1,7 @@
 #include "copier/gpu_queue.hpp"
 
 #include <bit>
-#include <numeric>
 
-#include "copier/shuttle_body.hpp"
 #include "cuda/gpu.hpp"
 #include "cuda/image.hpp"
 #include "memory/gpu_block.hpp"
@@ -21,13 +19,12 @@ constexpr std::chrono::milliseconds fault_check_interval{5};
 
 }  // namespace
 
-FaultCheck::FaultCheck(int gpu) : gpu_(gpu), next_(os::Clock::now() + fault_check_interval) {}
-
 bool FaultCheck::has_faulted() {
-  if (!failure_ && os::Clock::now() >= next_) {
-    next_ = os::Clock::now() + fault_check_interval;
-    failure_ = GpuStation::of(gpu_).fault();
-  }
+  if (failure_) return true;
+  const os::Deadline now = os::Clock::now();
+  if (next_ && now < *next_) return false;
+  // Most work is over before it is worth asking.
+  if (std::exchange(next_, now + fault_check_interval)) failure_ = GpuStation::of(gpu_).fault();
   return failure_.has_value();
 }
 
@@ -53,8 +50,7 @@ GpuStation& GpuStation::of(int gpu) {
       [gpu] { return std::make_unique<GpuStation>(gpu); });
 }
 
-GpuStation::GpuStation(int gpu) : gpu_(gpu), free_tallies_(kernel::shuttle_tallies) {
-  std::iota(free_tallies_.begin(), free_tallies_.end(), 0);
+GpuStation::GpuStation(int gpu) : gpu_(gpu) {
   const cuda::OnGpu on_gpu(gpu);
   cuda::ModuleHandle module = nullptr;
   check(driver().cuModuleLoadData(&module, cuda::kernel_image()), "loading peerlane's kernels");
@@ -72,7 +68,12 @@ GpuStation::GpuStation(int gpu) : gpu_(gpu), free_tallies_(kernel::shuttle_talli
 #define PEERLANE_LOAD(words) flexible_kernels_.push_back({words, load("peerlane_flexible_" #words)});
   PEERLANE_FLEXIBLE_SIZES(PEERLANE_LOAD)
 #undef PEERLANE_LOAD
-  shuttle_kernel_ = load("peerlane_shuttle");
+  shuttles_.out = load("peerlane_shuttle_out");
+  shuttles_.in = load("peerlane_shuttle_in");
+  constexpr int virtual_architecture = 5;
+  int compiled_for = 0;
+  check(driver().cuFuncGetAttribute(&compiled_for, virtual_architecture, shuttles_.out), "loading a kernel");
+  shuttles_.may_overlap = compiled_for >= 90;
 
   std::byte* counters = cuda::allocate_pinned_forever(queue_count * sizeof(sync::Counter));
   for (GpuQueue& queue : queues_) {
@@ -121,19 +122,6 @@ GpuStation::Lent GpuStation::lend_queue() {
   GpuQueue& queue = *std::ranges::min_element(queues_, {}, [](const GpuQueue& q) { return q.users.load(); });
   ++queue.users;
   return Lent(&queue);
-}
-
-GpuStation::Tally GpuStation::lend_tally() {
-  const std::lock_guard lock(mutex_);
-  if (free_tallies_.empty()) return {nullptr, {}};
-  const unsigned index = free_tallies_.back();
-  free_tallies_.pop_back();
-  return {this, {index}};
-}
-
-void GpuStation::ReturnTally::operator()(GpuStation* station) const {
-  const std::lock_guard lock(station->mutex_);
-  station->free_tallies_.push_back(index);
 }
 
 std::shared_ptr<memory::Block> GpuStation::lend_scratch(std::uint64_t bytes) {

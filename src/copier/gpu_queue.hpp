@@ -7,12 +7,13 @@
 #include <span>
 #include <vector>
 
-#include "copier/kernel_body.hpp"
+#include "copier/shuttle_body.hpp"
 #include "cuda/handles.hpp"
 #include "memory/block.hpp"
 #include "os/failure.hpp"
 #include "os/waiting.hpp"
 #include "sync/counter.hpp"
+#include "sync/index_pool.hpp"
 #include "sync/outcome.hpp"
 
 namespace peerlane::copier {
@@ -30,14 +31,14 @@ struct GpuQueue {
 /// then.
 class FaultCheck {
  public:
-  explicit FaultCheck(int gpu = 0);
+  explicit FaultCheck(int gpu = 0) : gpu_(gpu) {}
 
   bool has_faulted();
   const std::optional<os::Failure>& failure() const { return failure_; }
 
  private:
   int gpu_;
-  os::Deadline next_;
+  std::optional<os::Deadline> next_;
   std::optional<os::Failure> failure_;
 };
 
@@ -67,18 +68,20 @@ class GpuStation {
     void operator()(GpuQueue* queue) const { --queue->users; }
   };
 
-  struct ReturnTally {
-    unsigned index;
-    void operator()(GpuStation* station) const;
-  };
-
  public:
   using Lent = std::unique_ptr<GpuQueue, Release>;
-  using Tally = std::unique_ptr<GpuStation, ReturnTally>;
 
   struct Kernel {
     std::size_t words;
     cuda::FunctionHandle function;
+  };
+
+  struct Shuttles {
+    cuda::FunctionHandle out = nullptr;
+    cuda::FunctionHandle in = nullptr;
+    /// They were compiled to wait for the kernel before them, so they may be launched beside it.
+    bool may_overlap = false;
+    sync::IndexPool<kernel::shuttle_tallies> tallies;
   };
 
   /// The first call loads the kernels. A first launch can wait for the whole GPU, so make that call when
@@ -93,9 +96,7 @@ class GpuStation {
   /// Smallest first.
   std::span<const Kernel> kernels(bool flexible) const { return flexible ? flexible_kernels_ : kernels_; }
 
-  cuda::FunctionHandle shuttle_kernel() const { return shuttle_kernel_; }
-  /// One of that kernel's counters. Null if none is free.
-  Tally lend_tally();
+  Shuttles& shuttles() { return shuttles_; }
 
   /// A fault ends all work on the GPU, whichever stream it was on. This gives the last answer, and has
   /// another thread ask again, since any driver call may block while a stream waits.
@@ -119,7 +120,7 @@ class GpuStation {
   int gpu_;
   std::vector<Kernel> kernels_;
   std::vector<Kernel> flexible_kernels_;
-  cuda::FunctionHandle shuttle_kernel_ = nullptr;
+  Shuttles shuttles_;
   std::array<GpuQueue, queue_count> queues_;
   /// For each queue, the number that it was last seen to work towards, and since when.
   std::array<std::pair<std::uint64_t, os::Deadline>, queue_count> progress_{};
@@ -127,7 +128,7 @@ class GpuStation {
   sync::Outcome fault_;
   os::ThreadPool asker_{"peerlane-fault", 1};
   std::mutex mutex_;
-  std::vector<unsigned> free_tallies_;
+
   std::array<std::vector<std::shared_ptr<memory::Block>>, 64>
       spare_scratch_;  ///< By the logarithm of the size.
 };

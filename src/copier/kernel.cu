@@ -75,6 +75,43 @@ __device__ __forceinline__ Job read_order(const Job& job, Word address) {
 /// Each is back at zero when its launch ends.
 __device__ unsigned tallies[shuttle_tallies];
 
+/// True in one thread of the launch, once all of the copy is visible on this GPU.
+__device__ bool shuttle_and_count(const ShuttleJob& job) {
+  DeviceWarp warp;
+  shuttle_bytes(warp, job, blockIdx.x, threadIdx.x);
+  __syncthreads();
+  if (threadIdx.x != 0) return false;
+  const unsigned last = gridDim.x - 1;
+  unsigned before = 0;
+  asm volatile("atom.acq_rel.gpu.inc.u32 %0, [%1], %2;"
+               : "=r"(before)
+               : "l"(&tallies[job.tally]), "r"(last)
+               : "memory");
+  return before == last;
+}
+
+__device__ void raise(Word address, Word value) { *reinterpret_cast<volatile Word*>(address) = value; }
+
+__device__ Word acquire(Word address) {
+  Word value = 0;
+  asm volatile("ld.acquire.sys.u64 %0, [%1];" : "=l"(value) : "l"(address) : "memory");
+  return value;
+}
+
+// From Hopper on, a launch can overlap the kernel before it.
+
+__device__ void await_earlier_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+__device__ void let_next_kernel_begin() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
 }  // namespace
 
 #define PEERLANE_ENTRY_POINT(size)                                        \
@@ -91,17 +128,26 @@ PEERLANE_KERNEL_SIZES(PEERLANE_ENTRY_POINT)
   }
 PEERLANE_FLEXIBLE_SIZES(PEERLANE_FLEXIBLE_ENTRY_POINT)
 
-extern "C" __global__ void __launch_bounds__(shuttle_threads) peerlane_shuttle(const ShuttleJob job) {
-  DeviceWarp warp;
-  shuttle_bytes(warp, job, blockIdx.x, threadIdx.x);
-  __syncthreads();
-  if (threadIdx.x != 0) return;
-  __threadfence();
-  if (atomicInc(&tallies[job.tally], gridDim.x - 1) != gridDim.x - 1) return;
+extern "C" __global__ void __launch_bounds__(shuttle_threads) peerlane_shuttle_out(const ShuttleJob job) {
+  await_earlier_kernel();
+  // Blocks start in order, so from here on this launch needs no room that the inbound one could take.
+  if (blockIdx.x == gridDim.x - 1 && threadIdx.x == shuttle_threads - 1) raise(job.begun, job.number);
+  if (!shuttle_and_count(job)) return;
   __threadfence_system();
-  for (const Word word : job.raised) {
-    if (word != 0) *reinterpret_cast<volatile Word*>(word) = job.value;
+  raise(job.stamp_address, job.stamp);
+  raise(job.ready, job.number);
+  raise(job.ended, job.number);
+}
+
+extern "C" __global__ void __launch_bounds__(shuttle_threads) peerlane_shuttle_in(const ShuttleJob job) {
+  let_next_kernel_begin();
+  if (job.stamp_address != 0 && threadIdx.x == 0) {
+    while (acquire(job.stamp_address) != job.stamp && acquire(job.ready) < job.number) {
+    }
   }
+  __syncthreads();
+  // Whoever reads this GPU's memory does so through its L2 cache, where the count has put the bytes.
+  if (shuttle_and_count(job)) raise(job.ended, job.number);
 }
 
 }  // namespace peerlane::copier::kernel

@@ -4,26 +4,30 @@
 
 namespace peerlane::copier {
 
-std::optional<Shuttle> Shuttle::prepare(int gpu, cuda::Address dst, cuda::Address src, std::uint64_t bytes) {
-  if (bytes == 0 || bytes > route::thresholds::shuttle_copy || (dst | src) % sizeof(kernel::Bytes16) != 0)
-    return std::nullopt;
-  GpuStation& station = GpuStation::of(gpu);
-  GpuStation::Tally tally = station.lend_tally();
-  if (!tally) return std::nullopt;
-  const kernel::ShuttleJob job{dst, src, bytes, tally.get_deleter().index, {}, 0};
-  return Shuttle(station, std::move(tally), job);
+bool Shuttle::suits(cuda::Address run, std::uint64_t bytes) {
+  return bytes > 0 && bytes <= route::thresholds::shuttle_copy && run % sizeof(kernel::Bytes16) == 0;
 }
 
-void Shuttle::queue(cuda::StreamHandle stream, std::uint64_t value, cuda::Address word,
-                    cuda::Address second_word) {
-  job_.raised[0] = word;
-  job_.raised[1] = second_word;
-  job_.value = value;
-  const auto blocks = static_cast<unsigned>((job_.bytes - 1) / kernel::shuttle_block_bytes + 1);
-  void* parameter = &job_;
-  cuda::check(cuda::driver().cuLaunchKernel(kernel_, blocks, 1, 1, kernel::shuttle_threads, 1, 1, 0, stream,
-                                            &parameter, nullptr),
-              "launching the copy kernel");
+std::optional<Shuttle> Shuttle::prepare(int gpu) {
+  GpuStation::Shuttles& kernels = GpuStation::of(gpu).shuttles();
+  sync::LentIndex tally = kernels.tallies.lend();
+  if (!tally) return std::nullopt;
+  return Shuttle(kernels, std::move(tally));
+}
+
+cuda::Result Shuttle::queue(cuda::StreamHandle stream, Bound bound, kernel::ShuttleJob job) const {
+  static constexpr cuda::LaunchAttribute overlap;
+  job.tally = *tally_;
+  const auto blocks = static_cast<unsigned>((job.bytes - 1) / kernel::shuttle_block_bytes + 1);
+  const cuda::LaunchConfiguration launch{
+      .grid = {blocks, 1, 1},
+      .block = {kernel::shuttle_threads, 1, 1},
+      .stream = stream,
+      .attributes = &overlap,
+      .attribute_count = bound == Bound::out && kernels_->may_overlap ? 1U : 0U};
+  void* parameter = &job;
+  return cuda::driver().cuLaunchKernelEx(&launch, bound == Bound::out ? kernels_->out : kernels_->in,
+                                         &parameter, nullptr);
 }
 
 }  // namespace peerlane::copier

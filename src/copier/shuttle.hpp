@@ -1,27 +1,28 @@
 #pragma once
 
 #include "copier/gpu_queue.hpp"
-#include "copier/shuttle_body.hpp"
 
 namespace peerlane::copier {
 
-/// One launch of the shuttle kernel. It must be kept until that has ended.
+/// One launch of a shuttle kernel. It must be kept until that has ended.
 class Shuttle {
  public:
-  /// Nothing if the copy does not suit it, or too many are under way.
-  static std::optional<Shuttle> prepare(int gpu, cuda::Address dst, cuda::Address src, std::uint64_t bytes);
+  enum class Bound { out, in };
 
-  /// The words are in pinned memory. The GPU must be current.
-  void queue(cuda::StreamHandle stream, std::uint64_t value, cuda::Address word,
-             cuda::Address second_word = 0);
+  static bool suits(cuda::Address run, std::uint64_t bytes);
+
+  /// Nothing if too many are under way.
+  static std::optional<Shuttle> prepare(int gpu);
+
+  /// The job needs no tally. The GPU must be current.
+  cuda::Result queue(cuda::StreamHandle stream, Bound bound, kernel::ShuttleJob job) const;
 
  private:
-  Shuttle(const GpuStation& station, GpuStation::Tally tally, const kernel::ShuttleJob& job)
-      : kernel_(station.shuttle_kernel()), tally_(std::move(tally)), job_(job) {}
+  Shuttle(const GpuStation::Shuttles& kernels, sync::LentIndex tally)
+      : kernels_(&kernels), tally_(std::move(tally)) {}
 
-  cuda::FunctionHandle kernel_;
-  GpuStation::Tally tally_;
-  kernel::ShuttleJob job_;
+  const GpuStation::Shuttles* kernels_;
+  sync::LentIndex tally_;
 };
 
 }  // namespace peerlane::copier

@@ -1,7 +1,11 @@
 #pragma once
 
-// The kernel "peerlane_shuttle": it copies one aligned run, and then raises words in host memory by itself. A
-// message on a stream costs the host little else than its driver calls, and this is one in place of three.
+// The kernels "peerlane_shuttle_out" and "peerlane_shuttle_in". Each copies one aligned run, and then raises
+// words in host memory by itself, which spares the host two driver calls.
+//
+// Waking a stream takes longer than a small copy does. So the outbound kernel wakes the receiver's stream as
+// soon as all its blocks are running, and the inbound kernel then checks that it has ended, by a stamp behind
+// the bytes.
 
 #include "copier/kernel_body.hpp"
 
@@ -19,9 +23,16 @@ struct ShuttleJob {
   Word src;
   Word bytes;
   Word tally;
-  /// These are set to `value` once all the bytes are visible everywhere. 0 is none.
-  Word raised[2];
-  Word value;
+  /// Where the outbound kernel leaves the stamp. Without one, the inbound kernel's bytes are there already.
+  Word stamp_address;
+  Word stamp;
+  /// What the following words of host memory are raised to.
+  Word number;
+  Word begun;
+  /// The bytes are visible everywhere. The host raises it too, if they will never come.
+  Word ready;
+  /// This launch has ended.
+  Word ended;
 };
 
 template <class Warp>

@@ -67,6 +67,20 @@ struct AccessDescription {
   int flags = 3;  // Read and write.
 };
 
+struct LaunchAttribute {
+  int id = 6;  // The kernel may begin before its stream's last one has ended, and waits for that by itself.
+  alignas(8) std::array<int, 16> value{1};
+};
+
+struct LaunchConfiguration {
+  std::array<unsigned, 3> grid;
+  std::array<unsigned, 3> block;
+  unsigned shared_bytes = 0;
+  StreamHandle stream = nullptr;
+  const LaunchAttribute* attributes = nullptr;
+  unsigned attribute_count = 0;
+};
+
 // Each entry is the exported symbol, whose suffix pins the ABI, and its parameters.
 #define PEERLANE_CUDA_FUNCTIONS(X)                                                                        \
   X(cuInit, unsigned)                                                                                     \
@@ -140,6 +154,7 @@ struct AccessDescription {
   X(cuFuncGetAttribute, int*, int, FunctionHandle)                                                        \
   X(cuMemGetHandleForAddressRange, void*, Address, std::size_t, int, unsigned long long)                  \
   X(cuFlushGPUDirectRDMAWrites, int, int)                                                                 \
+  X(cuLaunchKernelEx, const LaunchConfiguration*, FunctionHandle, void**, void**)                         \
   X(cuLaunchKernel, FunctionHandle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, \
     StreamHandle, void**, void**)
 

@@ -69,8 +69,10 @@ ContextHandle primary_context(int gpu) {
 bool has_context(int gpu) {
   unsigned flags = 0;
   int active = 0;
-  return retained_contexts[gpu] != nullptr ||
-         (driver().cuDevicePrimaryCtxGetState(handle_of(gpu), &flags, &active) == success && active != 0);
+  if (gpu >= 0 && gpu < max_gpus && retained_contexts[gpu] != nullptr) return true;
+  int device = 0;
+  return driver().cuDeviceGet(&device, gpu) == success &&
+         driver().cuDevicePrimaryCtxGetState(device, &flags, &active) == success && active != 0;
 }
 
 Uuid uuid_of(int gpu) {
@@ -92,6 +94,9 @@ std::optional<int> any_gpu_in_use() {
 }
 
 std::optional<int> gpu_with_context(ContextHandle context) {
+  const auto* known =
+      std::ranges::find(retained_contexts, context, [](const auto& kept) { return kept.load(); });
+  if (context != nullptr && known != retained_contexts.end()) return known - retained_contexts.begin();
   return first_gpu_in_use([&](int gpu) { return primary_context(gpu) == context; });
 }
 

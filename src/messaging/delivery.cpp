@@ -1,6 +1,5 @@
 #include "messaging/delivery.hpp"
 
-#include "messaging/shuttling.hpp"
 #include "os/log.hpp"
 #include "os/ordered_by_peer.hpp"
 #include "peerlane/error.hpp"
@@ -48,8 +47,8 @@ class Parked {
     parked->receive_ = receive;
     const auto give_up = [weak = std::weak_ptr(parked), &threads] {
       const auto self = weak.lock();
-      if (SharedReceive stopped = self ? self->take() : nullptr)
-        threads.submit([stopped = std::move(stopped)] { stopped->fail_if_stopped(); });
+      SharedReceive stopped = self ? self->take() : nullptr;
+      if (stopped && stopped->fail_if_stopped()) threads.submit([dropped = std::move(stopped)] {});
     };
     receive->status()->on_stop(give_up);
     if (receive->status()->cause_to_stop()) give_up();
@@ -69,6 +68,11 @@ class Parked {
 
 }  // namespace
 
+void Receive::take_on(const Arrival& arrival) {
+  serial = arrival.envelope.serial;
+  if (arrival.envelope.kind == Kind::parcel) answer_to = arrival.from;
+}
+
 Receive::~Receive() {
   const os::OrderedByPeer before_the_answer{};
   if (const peers::SharedPeer sender = answer_to.lock())
@@ -85,9 +89,8 @@ streams::Steps Courier::steps_for(const Posting& posting, int gpu) {
 }
 
 void Courier::deliver(const SharedReceive& receive, Arrival arrival, const cuda::CallerStream* stream) {
-  receive->serial = arrival.envelope.serial;
   if (receive->passage) receive->passage->watched().note_under_way();
-  if (arrival.envelope.kind == Kind::parcel) receive->answer_to = arrival.from;
+
   attempt(*receive, [&] { deliver_or_throw(receive, std::move(arrival), stream); });
 }
 
@@ -109,12 +112,8 @@ void Courier::deliver_or_throw(const SharedReceive& receive, Arrival arrival,
   check_fit(*receive, arrival, parcel.bytes);
   const peers::SharedPeer sender = arrival.from.lock();
   if (!sender) throw PeerLost("the sender was lost before its message had been fetched");
-  if (const auto outbox = known_outbox(sender, parcel.share)) {
-    if (stream != nullptr && outbox->mapped &&
-        receive_by_shuttle(services_, receive, arrival.ring, parcel, *outbox->mapped, *stream))
-      return;
-    return fetch(receive, arrival, parcel, outbox->share, stream);
-  }
+  if (const auto outbox = known_outbox(sender, parcel.share))
+    return fetch(receive, arrival, parcel, outbox, stream);
 
   stop_stream(*receive, stream);
   services_.opener.open_granted(
@@ -124,11 +123,14 @@ void Courier::deliver_or_throw(const SharedReceive& receive, Arrival arrival,
         if (share && parcel.offset) self->remember_outbox({share});
         SharedReceive held = parked->take();
         if (!held) return;
-        self->services_.threads.submit([self, receive = std::move(held), arrival, parcel, share, failure] {
-          attempt(*receive, [&] {
-            failure ? failure->raise() : self->fetch(receive, arrival, parcel, share, nullptr);
-          });
-        });
+        Receive& waiting = *held;
+        self->services_.threads.submit(
+            [self, receive = std::move(held), arrival, parcel, share, failure] {
+              attempt(*receive, [&] {
+                failure ? failure->raise() : self->fetch(receive, arrival, parcel, share, nullptr);
+              });
+            },
+            [&waiting](const os::Failure& cause) { waiting.fail(cause); });
       });
 }
 
@@ -153,7 +155,8 @@ void Courier::fetch(const SharedReceive& receive, const Arrival& arrival, const 
   if (parcel.flag) handover.awaited = arrival.ring->flag(*parcel.flag);
   if (stream != nullptr && receive->after.are_met() && transfer::is_direct(*get.itinerary, stream->gpu) &&
       (!parcel.flag || arrival.ring->pin(stream->gpu))) {
-    if (const auto mapped = mapped_outbox(get, parcel, whole)) remember_outbox({share, mapped});
+    if (const auto mapped = parcel.flag ? mapped_outbox(get, parcel, whole) : std::nullopt)
+      remember_outbox({share, mapped});
     return services_.streams.start_directly(get, std::move(errand), *stream, handover);
   }
   if (handover.awaited) receive->after.add_flag(*handover.awaited);
@@ -178,12 +181,25 @@ transfer::Prepared Courier::prepare(const Receive& receive, const shares::View& 
   return use_sms && posting.use_sms ? prepared : prepared.without_sms();
 }
 
-std::optional<Courier::KnownOutbox> Courier::known_outbox(const peers::SharedPeer& owner,
-                                                          std::uint64_t share) {
+shares::Opener::Result Courier::known_outbox(const peers::SharedPeer& owner, std::uint64_t share) {
   const std::lock_guard lock(mutex_);
   const auto found = outboxes_.find(share);
-  if (found == outboxes_.end() || found->second.share->peer != owner) return std::nullopt;
-  return found->second;
+  return found != outboxes_.end() && found->second.share->peer == owner ? found->second.share : nullptr;
+}
+
+std::shared_ptr<const HeldOutbox> Courier::hold_outbox(const peers::Peer& owner, std::uint64_t share) {
+  const std::lock_guard lock(mutex_);
+  const auto found = outboxes_.find(share);
+  if (found == outboxes_.end()) return nullptr;
+  KnownOutbox& known = found->second;
+  if (known.share->peer.get() != &owner || !known.mapped || known.share->is_known_revoked()) return nullptr;
+  std::shared_ptr<const HeldOutbox> held = known.held.lock();
+  try {
+    if (!held) known.held = held = std::make_shared<HeldOutbox>(*known.mapped);
+  } catch (const Error&) {
+    return nullptr;  // The long way finds the cause too.
+  }
+  return held;
 }
 
 void Courier::remember_outbox(KnownOutbox outbox) {

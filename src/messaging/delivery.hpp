@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "messaging/envelope_ring.hpp"
+#include "messaging/mapped_outbox.hpp"
 #include "messaging/message.hpp"
 
 namespace peerlane::messaging {
@@ -17,11 +18,14 @@ struct Arrival {
   std::shared_ptr<EnvelopeRing> ring;
 };
 
-struct Receive final : Message {
+struct Receive : Message {
   using Message::Message;
   Receive(const Receive&) = delete;
   Receive& operator=(const Receive&) = delete;
   ~Receive();
+
+  /// From here on, a parcel's sender is answered however this ends.
+  void take_on(const Arrival& arrival);
 
   sync::Prerequisites after;
   /// Nothing stands between a letter and the buffer, if that is in host memory.
@@ -33,32 +37,26 @@ struct Receive final : Message {
 
 using SharedReceive = std::shared_ptr<Receive>;
 
-/// A part of a peer's outbox that kernels on that GPU can read.
-struct MappedOutbox {
-  /// Of an earlier message from it.
-  std::shared_ptr<const transfer::Itinerary> itinerary;
-  int gpu = 0;
-  layout::Address address = 0;
-  std::uint64_t bytes = 0;
-};
-
 /// Moves the messages of one peer into their buffers. It may call the driver.
 class Courier : public std::enable_shared_from_this<Courier> {
  public:
   explicit Courier(const Services& services) : services_(services) {}
 
-  /// With a stream, the receive has no passage yet, and may need none.
+  /// The receive has taken it on. With a stream, it has no passage yet, and may need none.
   void deliver(const SharedReceive& receive, Arrival arrival, const cuda::CallerStream* stream = nullptr);
 
   /// The gate for a receive whose message is not known yet.
   static streams::Steps steps_for(const Posting& posting, int gpu);
 
+  /// Null unless a stream has fetched from it before, and still may. It makes no driver call.
+  std::shared_ptr<const HeldOutbox> hold_outbox(const peers::Peer& owner, std::uint64_t share);
   void forget_outboxes();
 
  private:
   struct KnownOutbox {
     shares::Opener::Result share;
     std::optional<MappedOutbox> mapped{};
+    std::weak_ptr<const HeldOutbox> held{};
   };
 
   void deliver_or_throw(const SharedReceive& receive, Arrival arrival, const cuda::CallerStream* stream);
@@ -66,7 +64,7 @@ class Courier : public std::enable_shared_from_this<Courier> {
              const shares::Opener::Result& share, const cuda::CallerStream* stream);
   void stop_stream(Receive& receive, const cuda::CallerStream* stream) const;
   transfer::Prepared prepare(const Receive& receive, const shares::View& source, bool use_sms) const;
-  std::optional<KnownOutbox> known_outbox(const peers::SharedPeer& owner, std::uint64_t share);
+  shares::Opener::Result known_outbox(const peers::SharedPeer& owner, std::uint64_t share);
   void remember_outbox(KnownOutbox outbox);
 
   Services services_;

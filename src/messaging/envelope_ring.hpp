@@ -6,6 +6,7 @@
 
 #include "memory/block.hpp"
 #include "sync/counter.hpp"
+#include "sync/index_pool.hpp"
 #include "wire/mail_messages.hpp"
 
 namespace peerlane::messaging {
@@ -20,6 +21,8 @@ struct EnvelopeView {
 
 /// How two streams hand a parcel over. Each word is set to the parcel's number, and the numbers only grow.
 struct Baton {
+  /// The sender's shuttle is running; or the receiver has given up.
+  sync::Counter begun;
   /// The bytes are there; or the receiver has given up, and released its stream.
   sync::Counter ready;
   /// The sender's kernel has ended.
@@ -64,6 +67,8 @@ class EnvelopeRing : public std::enable_shared_from_this<EnvelopeRing> {
 
   /// True if streams can use the flags.
   bool pin(int gpu);
+  /// For the sender. The ring must outlive it.
+  sync::LentIndex lend_flag() { return lent_flags_.lend(); }
   Baton& baton(wire::Parcel::Flag named) const;
   /// Its `ready`.
   sync::Flag flag(wire::Parcel::Flag named);
@@ -80,6 +85,7 @@ class EnvelopeRing : public std::enable_shared_from_this<EnvelopeRing> {
   std::uint64_t position_ = 0;
   std::uint64_t known_read_ = 0;
   std::atomic<bool> is_pinned_ = false;
+  sync::IndexPool<flags> lent_flags_;
 };
 
 }  // namespace peerlane::messaging

@@ -12,6 +12,9 @@ namespace {
 constexpr std::uint64_t smallest_chunk = 8 << 20;
 constexpr std::uint64_t alignment = 256;
 
+/// Each slot holds a reference.
+constexpr auto has_no_slots = [](const auto& chunk) { return chunk.use_count() == 1; };
+
 shares::View allocate(std::uint64_t bytes, int gpu) {
   const auto allocation = memory::allocate(bytes, Device::cuda(gpu), memory::Fill::none);
   return shares::View::of({.data = reinterpret_cast<void*>(allocation->block->address()),
@@ -33,50 +36,50 @@ struct Outbox::Chunk {
   Chunk& operator=(const Chunk&) = delete;
   ~Chunk() { shelf.revoke_soon(share); }
 
-  std::uint64_t size() const { return whole.selection().nbytes(); }
-
   shares::Shelf& shelf;
   shares::View whole;
   std::uint64_t share;
+  const int gpu = whole.device().index();
+  const std::uint64_t size = whole.selection().nbytes();
+  const layout::Address address = whole.segments().addresses.front();
   std::uint64_t filled = 0;
-  std::atomic<int> slots = 0;
 };
 
 std::optional<Outbox::Slot> Outbox::reserve(std::uint64_t bytes, int gpu) {
   const std::uint64_t room = (bytes + alignment - 1) / alignment * alignment;
   const std::lock_guard lock(mutex_);
-  const std::shared_ptr<Chunk> chunk = find_room(room, gpu);
-  if (!chunk) return std::nullopt;
+  const auto found = find_room(room, gpu);
+  if (found == chunks_.end()) return std::nullopt;
+  const std::shared_ptr<Chunk>& chunk = *found;
   const std::uint64_t offset = std::exchange(chunk->filled, chunk->filled + room);
-  ++chunk->slots;
-  return Slot{{&chunk->whole, [chunk](const shares::View*) { --chunk->slots; }}, chunk->share, offset};
+  return Slot{{chunk, &chunk->whole}, chunk->share, offset, chunk->address + offset};
 }
 
-std::shared_ptr<Outbox::Chunk> Outbox::find_room(std::uint64_t bytes, int gpu) {
-  for (const auto& chunk : chunks_) {
-    if (chunk->slots == 0) chunk->filled = 0;
-    if (chunk->whole.device().index() == gpu && chunk->size() - chunk->filled >= bytes) return chunk;
+Outbox::Chunks::iterator Outbox::find_room(std::uint64_t bytes, int gpu) {
+  for (auto next = chunks_.begin(); next != chunks_.end(); ++next) {
+    Chunk& chunk = **next;
+    if (has_no_slots(*next)) chunk.filled = 0;
+    if (chunk.gpu == gpu && chunk.size - chunk.filled >= bytes) return next;
   }
   const std::uint64_t size = std::max(bytes, smallest_chunk);
   const auto fits = [&] {
     return std::accumulate(chunks_.begin(), chunks_.end(), size, [](std::uint64_t sum, const auto& chunk) {
-             return sum + chunk->size();
+             return sum + chunk->size;
            }) <= most_bytes;
   };
-  if (size <= most_bytes && !fits())
-    std::erase_if(chunks_, [](const auto& chunk) { return chunk->slots == 0; });
-  if (!fits()) return nullptr;
+  if (size <= most_bytes && !fits()) std::erase_if(chunks_, has_no_slots);
+  if (!fits()) return chunks_.end();
   try {
-    return chunks_.emplace_back(std::make_shared<Chunk>(shelf_, session_, size, gpu));
+    return chunks_.insert(chunks_.end(), std::make_shared<Chunk>(shelf_, session_, size, gpu));
   } catch (const Error& error) {
     os::log(LogLevel::info, "a send holds its stream until it is received, since {}", error.what());
-    return nullptr;
+    return chunks_.end();
   }
 }
 
 bool Outbox::is_empty() {
   const std::lock_guard lock(mutex_);
-  return std::ranges::all_of(chunks_, [](const auto& chunk) { return chunk->slots == 0; });
+  return std::ranges::all_of(chunks_, has_no_slots);
 }
 
 void Outbox::clear() {

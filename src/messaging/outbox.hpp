@@ -21,6 +21,7 @@ class Outbox {
     std::shared_ptr<const shares::View> chunk;
     std::uint64_t share;
     std::uint64_t offset;
+    layout::Address address;
   };
 
   Outbox(shares::Shelf& shelf, std::uint64_t session) : shelf_(shelf), session_(session) {}
@@ -34,12 +35,14 @@ class Outbox {
   void clear();
 
  private:
-  std::shared_ptr<Chunk> find_room(std::uint64_t bytes, int gpu);
+  using Chunks = std::vector<std::shared_ptr<Chunk>>;
+
+  Chunks::iterator find_room(std::uint64_t bytes, int gpu);
 
   shares::Shelf& shelf_;
   std::uint64_t session_;
   std::mutex mutex_;
-  std::vector<std::shared_ptr<Chunk>> chunks_;
+  Chunks chunks_;
 };
 
 }  // namespace peerlane::messaging

@@ -1,7 +1,5 @@
 #include "messaging/packing.hpp"
 
-#include "messaging/shuttling.hpp"
-
 namespace peerlane::messaging {
 namespace {
 
@@ -23,11 +21,8 @@ class Packer {
   void into_outbox(const Outbox::Slot& slot) {
     send_->source = slot.chunk;
     wire::Parcel parcel{slot.share, posting_.bytes(), posting_.use_sms, slot.offset};
-    if (auto flag =
-            stream_ != nullptr && after_.are_met() ? sender_->lend_flag(stream_->gpu) : std::nullopt) {
+    if (auto flag = stream_ != nullptr && after_.are_met() ? sender_->lend_flag(stream_->gpu) : std::nullopt)
       send_->flag.emplace(std::move(*flag));
-      if (send_by_shuttle(services_, sender_, send_, slot, *stream_)) return;
-    }
     const transfer::Prepared copy = prepare_copy_to(slot.chunk->bytes(slot.offset, posting_.bytes()));
     if (stream_ == nullptr) return start(copy, std::move(send_->passage), announcing(parcel));
     if (!send_->flag || !transfer::is_direct(*copy.itinerary, stream_->gpu))

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "messaging/packing.hpp"
+#include "messaging/shuttling.hpp"
 #include "peerlane/error.hpp"
 #include "transfer/stepping.hpp"
 
@@ -49,10 +50,29 @@ std::optional<Lane> PostOffice::send_at_once(Shortcut& shortcut, const SharedPee
   return sender.send_at_once(tag, {letter.data(), letter.size()});
 }
 
-const std::shared_ptr<Receiver>* PostOffice::receiver_of_slips(Shortcut& shortcut, const SharedPeer& peer,
-                                                               std::int64_t tag) {
+const std::shared_ptr<Receiver>* PostOffice::receiver_at_once(Shortcut& shortcut, const SharedPeer& peer,
+                                                              std::int64_t tag) {
   if (peer->is_lost() || latecomers_.any_for({peer->terms().context, Direction::in, tag})) return nullptr;
   return &shortcut.receiver.get([&] { return receiver_for(peer); });
+}
+
+SharedStatus PostOffice::send_by_shuttle(Shortcut& shortcut, Posting& posting,
+                                         const cuda::CallerStream& stream) {
+  Sender& sender = *shortcut.sender.get([&] { return sender_for(posting.peer); });
+  if (latecomers_.any_for({posting.peer->terms().context, Direction::out, posting.tag})) return nullptr;
+  return messaging::send_by_shuttle(services_, sender, posting, stream);
+}
+
+SharedStatus PostOffice::receive_by_shuttle(Shortcut& shortcut, Posting& posting,
+                                            const cuda::CallerStream& stream) {
+  const std::shared_ptr<Receiver>* receiver = receiver_at_once(shortcut, posting.peer, posting.tag);
+  if (receiver == nullptr) return nullptr;
+  if (const auto* known = shortcut.sender.if_made()) {
+    (*known)->note_receive_on(stream.handle);
+  } else if (const std::shared_ptr<Sender> sender = find_sender(*posting.peer)) {
+    sender->note_receive_on(stream.handle);
+  }
+  return messaging::receive_by_shuttle(services_, **receiver, posting, stream);
 }
 
 SharedStatus PostOffice::send(Posting posting, sync::Prerequisites after, const Stream& stream) {

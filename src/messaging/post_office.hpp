@@ -29,9 +29,15 @@ class PostOffice {
   /// The lane by which it has gone; or nothing, if it would have to wait. The letter is the view's bytes.
   std::optional<Lane> send_at_once(Shortcut& shortcut, const peers::SharedPeer& peer,
                                    const shares::View& view, std::span<char> letter, std::int64_t tag);
-  /// Where to post a slip, unless it must not overtake an earlier receive.
-  const std::shared_ptr<Receiver>* receiver_of_slips(Shortcut& shortcut, const peers::SharedPeer& peer,
-                                                     std::int64_t tag);
+  /// Null if a receive must take the long way, so as not to overtake an earlier one.
+  const std::shared_ptr<Receiver>* receiver_at_once(Shortcut& shortcut, const peers::SharedPeer& peer,
+                                                    std::int64_t tag);
+
+  /// These are for a stream that is not being captured, and are like those of shuttling.hpp.
+  transfer::SharedStatus send_by_shuttle(Shortcut& shortcut, Posting& posting,
+                                         const cuda::CallerStream& stream);
+  transfer::SharedStatus receive_by_shuttle(Shortcut& shortcut, Posting& posting,
+                                            const cuda::CallerStream& stream);
 
   transfer::SharedStatus send(Posting posting, sync::Prerequisites after,
                               const std::optional<cuda::CallerStream>& stream);

@@ -18,6 +18,17 @@ EnvelopeView view_of(const wire::Envelope& envelope) {
   return {envelope.serial, envelope.tag, envelope.kind, envelope.body};
 }
 
+/// Nothing if it is malformed either, which an ordinary receive then finds.
+std::optional<wire::Parcel> parcel_in(const EnvelopeView& envelope) {
+  if (envelope.kind != Kind::parcel || envelope.body.size() > wire::Envelope::max_body_bytes)
+    return std::nullopt;
+  try {
+    return wire::decode<wire::Parcel>(envelope.body);
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
 template <class T>
 std::optional<T> take_first(std::multimap<std::int64_t, T>& queue, std::int64_t tag) {
   const auto first = queue.lower_bound(tag);
@@ -42,9 +53,10 @@ class Receiver::Turn {
  public:
   enum class By { caller, control_thread };
 
-  Turn(Receiver& receiver, By by) : receiver_(receiver), by_(by), lock_(receiver.mutex_) {
+  Turn(Receiver& receiver, By by, std::optional<std::int64_t> claimed = {})
+      : receiver_(receiver), by_(by), lock_(receiver.mutex_) {
     if (receiver_.slip_ != nullptr) receiver_.promote_slip();
-    receiver_.drain_ring(*this);
+    receiver_.drain_ring(*this, claimed);
   }
   Turn(const Turn&) = delete;
   Turn& operator=(const Turn&) = delete;
@@ -68,10 +80,15 @@ class Receiver::Turn {
 
   void hand_over(Match match) {
     if (!match.arrival && !match.receive->posting().view->device().is_cuda()) return;
+    Receive* const undelivered = match.arrival ? match.receive.get() : nullptr;
+    if (undelivered != nullptr) undelivered->take_on(*match.arrival);
     auto finish = [courier = receiver_.courier_, match = std::move(match)]() mutable {
       if (match.arrival) courier->deliver(match.receive, std::move(*match.arrival));
     };
-    by_ == By::caller ? finish() : receiver_.threads_.submit(std::move(finish));
+    if (by_ == By::caller) return finish();
+    receiver_.threads_.submit(std::move(finish), [undelivered](const os::Failure& cause) {
+      if (undelivered != nullptr) undelivered->fail(cause);
+    });
   }
 
   Receiver& receiver_;
@@ -80,14 +97,41 @@ class Receiver::Turn {
   std::unique_lock<std::mutex> lock_;
 };
 
+std::optional<Receiver::Claim> Receiver::claim(std::int64_t tag, const Accept& accept) {
+  const Turn turn(*this, Turn::By::caller, tag);
+  if (!inbound_.ring) return std::nullopt;
+  const auto kept = unreceived_.lower_bound(tag);
+  const bool is_kept = kept != unreceived_.end() && kept->first == tag;
+  if (is_kept ? kept->second.ring != inbound_.ring : posted_.contains(tag)) return std::nullopt;
+  const auto envelope = is_kept ? view_of(kept->second.envelope) : inbound_.ring->peek(inbound_.next_serial);
+  const std::optional<wire::Parcel> parcel =
+      envelope && envelope->tag == tag ? parcel_in(*envelope) : std::nullopt;
+  transfer::SharedStatus status = parcel ? accept(*parcel, *inbound_.peer) : nullptr;
+  if (!status) return std::nullopt;
+
+  const os::OrderedByPeer after_its_send{};
+  note_match(status, *envelope);
+  if (is_kept) {
+    unreceived_cost_ -= wire::Envelope::cost(envelope->body.size());
+    unreceived_.erase(kept);
+  } else {
+    use_spare_wish(tag);
+    ++inbound_.next_serial;
+    inbound_.ring->pop(*envelope);
+  }
+  return Claim{*parcel, envelope->serial, inbound_.ring, std::move(status)};
+}
+
 bool Receiver::receive_if_there(const SharedReceive& receive, const cuda::CallerStream& stream) {
   std::optional<Arrival> arrival;
   {
     const Turn turn(*this, Turn::By::caller);
     arrival = take_unreceived(*receive);
   }
-  if (arrival) courier_->deliver(receive, std::move(*arrival), &stream);
-  return arrival.has_value();
+  if (!arrival) return false;
+  receive->take_on(*arrival);
+  courier_->deliver(receive, std::move(*arrival), &stream);
+  return true;
 }
 
 void Receiver::sweep_on_stop(transfer::Status& status) {
@@ -222,7 +266,7 @@ void Receiver::on(const peers::SharedPeer& from, const wire::Withdrawn& withdraw
       unreceived_.erase(entry);
       return from->send(wire::Taken{withdrawn.serial, letter_lane(*from), cancelled});
     }
-    if (const auto node = inbound_.fetching.extract(withdrawn.serial)) fetching = node.mapped().lock();
+    fetching = inbound_.fetching.take(withdrawn.serial);
   }
   if (fetching) fetching->stop(cancelled);
 }
@@ -244,11 +288,12 @@ void Receiver::hear(const peers::SharedPeer& from) {
   from->has_written = true;
 }
 
-void Receiver::drain_ring(Turn& turn) {
+void Receiver::drain_ring(Turn& turn, std::optional<std::int64_t> claimed) {
   if (!inbound_.ring) return;
   try {
     while (const std::optional<EnvelopeView> envelope = inbound_.ring->peek(inbound_.next_serial)) {
       if (envelope->body.size() > wire::Envelope::max_body_bytes) wire::throw_malformed();
+      if (envelope->tag == claimed && !posted_.contains(envelope->tag)) return;
       arrive(*envelope, turn);
       inbound_.ring->pop(*envelope);
     }
@@ -262,7 +307,7 @@ void Receiver::arrive(const EnvelopeView& envelope, Turn& turn) {
   ++inbound_.next_serial;
   std::optional<SharedReceive> receive = take_first(posted_, envelope.tag);
   if (!receive) return hold_unreceived(envelope);
-  note_match(**receive, envelope);
+  note_match((*receive)->status(), envelope);
   copy_in_place(**receive, envelope) ? turn.drop(std::move(*receive))
                                      : turn.deliver(std::move(*receive), keep(envelope));
 }
@@ -286,17 +331,13 @@ std::optional<Arrival> Receiver::take_unreceived(Receive& receive) {
   std::optional<Arrival> arrival = take_first(unreceived_, receive.posting().tag);
   if (arrival) unreceived_cost_ -= wire::Envelope::cost(arrival->envelope.body.size());
   if (arrival && inbound_.peer && arrival->from.lock() == inbound_.peer)
-    note_match(receive, view_of(arrival->envelope));
+    note_match(receive.status(), view_of(arrival->envelope));
   return arrival;
 }
 
-void Receiver::note_match(const Receive& receive, const EnvelopeView& envelope) {
+void Receiver::note_match(const transfer::SharedStatus& receive, const EnvelopeView& envelope) {
   repay(envelope.body.size());
-  if (envelope.kind != Kind::parcel) return;
-  constexpr std::uint64_t prune_every = 256;
-  if (inbound_.fetching.size() % prune_every == prune_every - 1)
-    std::erase_if(inbound_.fetching, [](const auto& entry) { return entry.second.expired(); });
-  inbound_.fetching.emplace(envelope.serial, receive.status());
+  if (envelope.kind == Kind::parcel) inbound_.fetching.add(envelope.serial, receive);
 }
 
 void Receiver::repay(std::size_t body_bytes) {

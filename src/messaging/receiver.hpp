@@ -2,8 +2,9 @@
 
 #include <map>
 #include <mutex>
-
 #include <set>
+
+#include "messaging/by_serial.hpp"
 #include "messaging/delivery.hpp"
 #include "messaging/slip.hpp"
 
@@ -12,11 +13,24 @@ namespace peerlane::messaging {
 /// Matches the envelopes from one context with the receives from it, first in, first out for each tag.
 class Receiver : public std::enable_shared_from_this<Receiver> {
  public:
+  struct Claim {
+    wire::Parcel parcel;
+    std::uint64_t serial;
+    std::shared_ptr<EnvelopeRing> ring;
+    transfer::SharedStatus status;
+  };
+  /// Gives the status of the receive that takes the parcel, or null. It runs under the lock.
+  using Accept = std::function<transfer::SharedStatus(const wire::Parcel&, const peers::Peer& sender)>;
+
   explicit Receiver(const Services& services)
       : threads_(services.threads),
         traffic_(services.engine.traffic()),
         courier_(std::make_shared<Courier>(services)) {}
 
+  Courier& courier() const { return *courier_; }
+
+  /// Takes the tag's next envelope, if that is there, is a parcel, and is accepted.
+  std::optional<Claim> claim(std::int64_t tag, const Accept& accept);
   /// Delivers the tag's next message, if that is there. The receive has no passage yet.
   bool receive_if_there(const SharedReceive& receive, const cuda::CallerStream& stream);
   void post(SharedReceive receive);
@@ -61,8 +75,8 @@ class Receiver : public std::enable_shared_from_this<Receiver> {
     /// The tags that were `Wanted` for receives which have since been cancelled. The sender still honours
     /// them.
     std::multiset<std::int64_t> spare_wishes{};
-    /// The receives that are fetching parcels, by serial.
-    std::map<std::uint64_t, std::weak_ptr<transfer::Status>> fetching{};
+    /// The receives that are fetching parcels.
+    BySerial<transfer::Status> fetching{};
   };
 
   Slip::State collect(Slip& slip);
@@ -70,13 +84,14 @@ class Receiver : public std::enable_shared_from_this<Receiver> {
   void sweep_on_stop(transfer::Status& status);
   void set_wake(Turn& turn, bool was_woken);
   void hear(const peers::SharedPeer& from);
-  void drain_ring(Turn& turn);
+  /// It stops before an envelope of the claimed tag that no posted receive wants.
+  void drain_ring(Turn& turn, std::optional<std::int64_t> claimed = {});
   void arrive(const EnvelopeView& envelope, Turn& turn);
   bool use_spare_wish(std::int64_t tag);
   void hold_unreceived(const EnvelopeView& envelope);
   Arrival keep(const EnvelopeView& envelope) const;
   std::optional<Arrival> take_unreceived(Receive& receive);
-  void note_match(const Receive& receive, const EnvelopeView& envelope);
+  void note_match(const transfer::SharedStatus& receive, const EnvelopeView& envelope);
   void repay(std::size_t body_bytes);
 
   os::ThreadPool& threads_;

@@ -1,7 +1,5 @@
 #include "messaging/sender.hpp"
 
-#include <numeric>
-
 #include "os/log.hpp"
 #include "os/ordered_by_peer.hpp"
 #include "peerlane/error.hpp"
@@ -14,9 +12,8 @@ namespace {
 
 constexpr std::size_t max_wanted_tags = 1 << 20;
 
-void describe_fetched(Send& send, Lane lane) {
-  send.status()->describe(
-      {nullptr, send.posting().bytes(), lane, "fetched by the receiver, whose transfer has the route"});
+transfer::Status::Summary fetched(std::uint64_t bytes, Lane lane) {
+  return {nullptr, bytes, lane, "fetched by the receiver, whose transfer has the route"};
 }
 
 }  // namespace
@@ -34,23 +31,13 @@ Sender::Sender(peers::SharedPeer peer, const Services& services)
     return;
   }
   peer_->send(wire::EnvelopeRing{ring_->fd()});
-  free_flags_.resize(EnvelopeRing::flags);
-  std::iota(free_flags_.begin(), free_flags_.end(), 0);
 }
 
 std::optional<Sender::LentFlag> Sender::lend_flag(int gpu) {
   if (!ring_ || !ring_->pin(gpu)) return std::nullopt;
-  const std::lock_guard lock(mutex_);
-  if (free_flags_.empty()) return std::nullopt;
-  const wire::Parcel::Flag name{free_flags_.back(), ++flags_lent_};
-  free_flags_.pop_back();
-  return LentFlag(shared_from_this(), name);
-}
-
-Sender::LentFlag::~LentFlag() {
-  if (!sender_) return;
-  const std::lock_guard lock(sender_->mutex_);
-  sender_->free_flags_.push_back(name_.index);
+  sync::LentIndex index = ring_->lend_flag();
+  if (!index) return std::nullopt;
+  return LentFlag(ring_, std::move(index), ++flags_lent_);
 }
 
 std::shared_ptr<const std::atomic<bool>> Sender::note_send_on(cuda::StreamHandle stream) {
@@ -58,17 +45,24 @@ std::shared_ptr<const std::atomic<bool>> Sender::note_send_on(cuda::StreamHandle
   std::erase_if(sending_streams_, [](const auto& entry) { return entry.second.use_count() == 1; });
   auto& flag = sending_streams_[stream];
   if (!flag) flag = std::make_shared<std::atomic<bool>>();
+  has_sending_streams_ = true;
   return flag;
 }
 
 void Sender::note_receive_on(cuda::StreamHandle stream) {
+  if (!has_sending_streams_) return;
   const std::lock_guard lock(mutex_);
   if (const auto node = sending_streams_.extract(stream)) *node.mapped() = true;
+  has_sending_streams_ = !sending_streams_.empty();
+}
+
+bool Sender::is_clear_for(std::int64_t tag) const {
+  return credit_ > 0 && !queued_.contains(tag) && !peer_->is_lost();
 }
 
 std::optional<Lane> Sender::send_at_once(std::int64_t tag, std::string_view letter) {
   const std::lock_guard lock(mutex_);
-  if (credit_ <= 0 || queued_.contains(tag) || peer_->is_lost()) return std::nullopt;
+  if (!is_clear_for(tag)) return std::nullopt;
   emit(tag, Kind::letter, letter);
   // Between machines, the lane changes as rails come and go.
   if (letters_ == nullptr || (!ring_ && letters_->lane != letter_lane(*peer_)))
@@ -116,13 +110,20 @@ void Sender::sweep() {
   pump_all(ended);
 }
 
-void Sender::note_taken(Send& send) {
+bool Sender::has_room_for(std::int64_t tag) {
   const std::lock_guard lock(mutex_);
-  if (awaited_.erase(send.serial) > 0) describe_fetched(send, baton_lane());
+  return is_clear_for(tag);
 }
 
-Lane Sender::baton_lane() const {
-  return route::mapping_lane(peer_->terms().distance, peer_->terms().common_lanes(), true);
+void Sender::announce(const SharedSend& send, const wire::Parcel& parcel) {
+  const std::string body = wire::encode(parcel);
+  const std::lock_guard lock(mutex_);
+  emit(send->posting().tag, Kind::parcel, body);
+  unkept_.add(send->serial = serial_, send);
+}
+
+transfer::Status::Summary Sender::shuttle_summary(std::uint64_t bytes) const {
+  return fetched(bytes, route::mapping_lane(peer_->terms().distance, peer_->terms().common_lanes(), true));
 }
 
 Sender::Ended Sender::on(const wire::Credit& credit) {
@@ -150,12 +151,12 @@ Sender::Ended Sender::on(const wire::Wanted& wanted) {
 Sender::Ended Sender::on(const wire::Taken& taken) {
   const os::OrderedByPeer after_its_reads{};
   std::optional<os::Failure> failure;
-  if (taken.failure)
-    failure = {taken.failure->kind, "at the receiver: " + os::printable(taken.failure->message)};
+  if (taken.failure) failure = {taken.failure->kind, "at the receiver: " + taken.failure->message};
 
   std::unique_lock lock(mutex_);
   const auto node = awaited_.extract(taken.serial);
-  if (!node) {
+  SharedSend send = node ? std::move(node.mapped()) : unkept_.take(taken.serial);
+  if (!send) {
     lock.unlock();
     if (failure) peer_->note_failure(*failure);
     if (failure)
@@ -163,10 +164,12 @@ Sender::Ended Sender::on(const wire::Taken& taken) {
               failure->message);
     return {};
   }
-  Send& send = *node.mapped();
-  describe_fetched(send, taken.lane);
-  if (failure && !send.fail_if_stopped()) send.fail(*failure);
-  return {std::move(node.mapped())};
+  send->status()->describe(fetched(send->posting().bytes(), taken.lane));
+  if (failure && !send->fail_if_stopped()) send->fail(*failure);
+  send->is_answered = true;
+  Ended ended;
+  ended.push_back(std::move(send));
+  return ended;
 }
 
 Sender::Ended Sender::on_loss() {
@@ -183,11 +186,6 @@ Sender::Ended Sender::on_loss() {
     awaited_.clear();
   }
   for (const SharedSend& send : ended) {
-    // The answer may have come just before the goodbye.
-    if (send->flag && send->flag->is_taken()) {
-      describe_fetched(*send, baton_lane());
-      continue;
-    }
     send->fail(peer_->loss());
     send->status()->stop(peer_->loss());
   }

@@ -3,6 +3,7 @@
 #include <map>
 #include <mutex>
 
+#include "messaging/by_serial.hpp"
 #include "messaging/envelope_ring.hpp"
 #include "messaging/message.hpp"
 #include "messaging/outbox.hpp"
@@ -29,20 +30,17 @@ class Sender : public std::enable_shared_from_this<Sender> {
   /// One of the ring's flags, for as long as it is held.
   class LentFlag {
    public:
-    LentFlag(std::shared_ptr<Sender> sender, wire::Parcel::Flag name)
-        : sender_(std::move(sender)), name_(name) {}
-    LentFlag(LentFlag&&) = default;
-    LentFlag& operator=(LentFlag&&) = delete;
-    ~LentFlag();
+    LentFlag(std::shared_ptr<EnvelopeRing> ring, sync::LentIndex index, std::uint64_t number)
+        : ring_(std::move(ring)), index_(std::move(index)), number_(number) {}
 
-    wire::Parcel::Flag name() const { return name_; }
-    EnvelopeRing& ring() const { return *sender_->ring_; }
-    Baton& baton() const { return ring().baton(name_); }
-    bool is_taken() const { return baton().taken >= name_.value && baton().disputed < name_.value; }
+    wire::Parcel::Flag name() const { return {*index_, number_}; }
+    EnvelopeRing& ring() const { return *ring_; }
+    Baton& baton() const { return ring_->baton(name()); }
 
    private:
-    std::shared_ptr<Sender> sender_;
-    wire::Parcel::Flag name_;
+    std::shared_ptr<EnvelopeRing> ring_;
+    sync::LentIndex index_;
+    std::uint64_t number_;
   };
 
   Sender(peers::SharedPeer peer, const Services& services);
@@ -65,8 +63,14 @@ class Sender : public std::enable_shared_from_this<Sender> {
   void fill(Send& send, Contents contents);
   /// Deals with the sends that have failed or were asked to stop.
   void sweep();
-  /// Ends a send whose receiver has answered by its baton.
-  void note_taken(Send& send);
+
+  /// Whether `announce` may be called for that tag.
+  bool has_room_for(std::int64_t tag);
+  /// Sends a parcel's envelope at once. The send is not kept, and must see to its own withdrawal and to the
+  /// peer's loss; only an answer is passed on to it.
+  void announce(const SharedSend& send, const wire::Parcel& parcel);
+  /// Of a parcel that the receiver's stream fetches.
+  transfer::Status::Summary shuttle_summary(std::uint64_t bytes) const;
 
   // The caller is the control thread, so these leave it the sends that have ended, to drop elsewhere.
   using Ended = std::vector<SharedSend>;
@@ -78,7 +82,8 @@ class Sender : public std::enable_shared_from_this<Sender> {
  private:
   void pump(std::int64_t tag, Ended& ended);
   void pump_all(Ended& ended);
-  Lane baton_lane() const;
+  /// Needs the lock.
+  bool is_clear_for(std::int64_t tag) const;
   bool may_send(std::int64_t tag);
   void emit(std::int64_t tag, wire::Envelope::Kind kind, std::string_view body);
 
@@ -87,22 +92,23 @@ class Sender : public std::enable_shared_from_this<Sender> {
   std::shared_ptr<EnvelopeRing> ring_;
   transfer::Ledger& ledger_;
   transfer::Ledger::Letters* letters_ = nullptr;
+  std::atomic<std::uint64_t> flags_lent_ = 0;
 
   std::mutex mutex_;
   Queue queued_;
   /// Parcels that have been announced, by serial.
   std::map<std::uint64_t, SharedSend> awaited_;
+  BySerial<Send> unkept_;
   std::uint64_t serial_ = 0;
   std::int64_t credit_ = wire::Envelope::window;
   bool is_stalled_ = false;
   std::map<std::int64_t, std::uint64_t> wanted_;
-  std::vector<std::uint32_t> free_flags_;
-  std::uint64_t flags_lent_ = 0;
 
   std::map<cuda::StreamHandle, std::shared_ptr<std::atomic<bool>>> sending_streams_;
+  std::atomic<bool> has_sending_streams_ = false;
 };
 
-struct Send final : Message {
+struct Send : Message {
   using Message::Message;
   Send(const Send&) = delete;
   Send& operator=(const Send&) = delete;
@@ -113,6 +119,8 @@ struct Send final : Message {
   /// What the receiver reads from. It is let go before the send is done.
   std::shared_ptr<const void> source;
   std::optional<Sender::LentFlag> flag;
+  /// A `Taken` frame has come.
+  std::atomic<bool> is_answered = false;
 
   // The sender's lock guards these.
   std::optional<Sender::Queue::iterator> place;

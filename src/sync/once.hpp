@@ -18,6 +18,9 @@ class Once {
     return value_;
   }
 
+  /// Null until then.
+  const T* if_made() const { return is_made_.load(std::memory_order_acquire) ? &value_ : nullptr; }
+
  private:
   std::atomic<bool> is_made_ = false;
   T value_{};

@@ -3,7 +3,9 @@
 #include <atomic>
 #include <functional>
 #include <map>
+#include <memory>
 #include <mutex>
+#include <vector>
 
 #include "os/thread_pool.hpp"
 
@@ -16,14 +18,31 @@ class Watcher {
   /// For a moment after an eager entry is added, the thread polls without sleeping.
   enum class Pace { relaxed, eager };
 
+  class Entry {
+   public:
+    Entry() = default;
+    Entry(const Entry&) = delete;
+    Entry& operator=(const Entry&) = delete;
+    virtual ~Entry() = default;
+
+    /// It must be quick, and not throw.
+    virtual bool is_due() = 0;
+    /// Once it is due, with no lock held.
+    virtual void proceed() = 0;
+  };
+
   Watcher() : Watcher("peerlane-watch") {}
   explicit Watcher(const char* name) : thread_(name, 1) {}
   Watcher(const Watcher&) = delete;
   Watcher& operator=(const Watcher&) = delete;
   ~Watcher();
 
-  /// Asks `ready`, which must be quick and not throw, until it is true. Then runs `then`, with no lock held.
+  /// Asks it until it is due.
+  void watch(std::shared_ptr<Entry> entry, Pace pace = Pace::relaxed);
   void watch(std::function<bool()> ready, os::Task then, Pace pace = Pace::relaxed);
+
+  /// Starts the thread, so that a `watch` that follows cannot throw. For work that cannot be taken back.
+  void stand_by();
 
   void poll();
 
@@ -36,26 +55,28 @@ class Watcher {
   void retire();
 
  private:
-  struct Entry {
-    std::function<bool()> ready;
-    os::Task then;
-  };
+  /// Needs the lock.
+  void start_patrol();
+  void take_in_newcomers();
 
   void patrol();
 
   /// A poll can block in the driver, so nothing but another poll ever needs its lock.
   std::mutex polling_;
-  std::map<std::uint64_t, Entry> entries_;  ///< Oldest first.
+  std::map<std::uint64_t, std::shared_ptr<Entry>> entries_;  ///< Oldest first.
+  std::vector<std::shared_ptr<Entry>> taken_in_;
+  std::uint64_t entries_taken_in_ = 0;
 
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::map<std::uint64_t, Entry> newcomers_;
-  std::uint64_t entries_made_ = 0;
+  std::vector<std::shared_ptr<Entry>> newcomers_;
+  /// Since the thread last looked.
+  bool was_called_ = false;
   bool nudged_ = false;
   std::atomic<std::size_t> watching_ = 0;
-  os::Deadline last_added_;
+
   os::Deadline eager_until_;
-  bool patrolling_ = false;
+  std::atomic<bool> patrolling_ = false;
   os::ThreadPool thread_;
 };
 

@@ -15,6 +15,9 @@ void check_records(std::size_t count) {
 }
 
 void Writer::put_raw(const void* data, std::size_t size) {
+  // Growing from nothing would allocate twice for the smallest message.
+  constexpr std::size_t small_message = 64;
+  if (bytes_.empty()) bytes_.reserve(small_message);
   bytes_.append(static_cast<const char*>(data), size);
 }
 

@@ -49,10 +49,15 @@ struct Parcel {
   std::optional<std::uint64_t> offset{};
   /// One of the ring's. Until it is up, the bytes are not there.
   std::optional<Flag> flag{};
-  /// The sender watches that flag's baton, so a receiver may answer there instead of by `Taken`.
-  bool watches_baton = false;
+  /// What a shuttle leaves behind the bytes. Its sender watches the flag's baton, so a receiver may answer
+  /// there instead of by `Taken`.
+  std::optional<std::uint64_t> stamp{};
 
-  auto fields() { return std::tie(share, bytes, use_sms, offset, flag, watches_baton); }
+  /// From the first byte.
+  static constexpr std::uint64_t stamp_offset(std::uint64_t bytes) { return (bytes + 7) / 8 * 8; }
+  static constexpr std::uint64_t with_stamp(std::uint64_t bytes) { return stamp_offset(bytes) + 8; }
+
+  auto fields() { return std::tie(share, bytes, use_sms, offset, flag, stamp); }
 };
 
 struct EnvelopeRing {

@@ -145,6 +145,27 @@ TEST_P(MessageShuttle, CarriesAnySizeWithoutTheCopyEngine) {
   }
 }
 
+TEST_P(MessageShuttle, IsFoundAmongTheMessagesOfOtherTags) {
+  warm_up();
+  std::vector<Posted> transfers;
+  for (const std::int64_t tag : {0, 1, 2, 1})
+    transfers.push_back(far().send(slot(std::ssize(transfers), small), {.tag = tag, .on_stream = true}));
+  for (const auto& [tag, place] : std::vector<std::pair<int, int>>{{1, 1}, {0, 0}, {1, 3}, {2, 2}}) {
+    transfers.push_back(near().recv(slot(place), {.tag = tag, .on_stream = true}));
+    near().expect(slot(place), far().bytes(slot(place, small)));
+  }
+  EXPECT_TRUE(succeed(transfers));
+  EXPECT_TRUE(both().matches_models());
+}
+
+TEST_P(MessageShuttle, ASendThatIsCancelledBeforeTheMatchLeavesNoTrace) {
+  warm_up();
+  EXPECT_TRUE(far().send(slot(1, small), on_stream).cancel());
+  EXPECT_TRUE(succeed(exchange(slot(0, small))));
+  near().expect(slot(0), far().bytes(slot(0, small)));
+  EXPECT_TRUE(both().matches_models());
+}
+
 TEST_P(MessageShuttle, ACancellationAfterTheMatchFailsBothSides) {
   warm_up();
   for (const std::size_t cancelled : {0, 1}) {

@@ -38,6 +38,7 @@ static_assert(Location{}.type == CU_MEM_LOCATION_TYPE_DEVICE);
 static_assert(AllocationProperties{}.type == CU_MEM_ALLOCATION_TYPE_PINNED);
 static_assert(AllocationProperties{}.handle_types == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
 static_assert(AccessDescription{}.flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
+static_assert(LaunchAttribute{}.id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION);
 
 #define PEERLANE_SAME_MEMBER(Ours, ours, Real, real) \
   static_assert(offsetof(Ours, ours) == offsetof(Real, real) && sizeof(Ours::ours) == sizeof(Real::real))
@@ -51,6 +52,11 @@ PEERLANE_SAME_MEMBER(AllocationProperties, is_rdma_capable, CUmemAllocationProp,
                      allocFlags.gpuDirectRDMACapable);
 PEERLANE_SAME_MEMBER(AccessDescription, location, CUmemAccessDesc, location);
 PEERLANE_SAME_MEMBER(AccessDescription, flags, CUmemAccessDesc, flags);
+PEERLANE_SAME_MEMBER(LaunchAttribute, value, CUlaunchAttribute, value);
+PEERLANE_SAME_MEMBER(LaunchConfiguration, shared_bytes, CUlaunchConfig, sharedMemBytes);
+PEERLANE_SAME_MEMBER(LaunchConfiguration, attribute_count, CUlaunchConfig, numAttrs);
+static_assert(offsetof(LaunchConfiguration, block) == offsetof(CUlaunchConfig, blockDimX));
+static_assert(offsetof(LaunchConfiguration, stream) == offsetof(CUlaunchConfig, hStream));
 
 /// True if the two are passed alike and, where they point to something that can be seen, so is that.
 template <class Ours, class Real>

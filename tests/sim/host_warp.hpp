@@ -80,6 +80,10 @@ class HostWarp {
     std::atomic_ref(*reinterpret_cast<Word*>(writable_.find<Word>(address))).store(value);
   }
 
+  Word acquire(Word address) {
+    return std::atomic_ref(*reinterpret_cast<Word*>(readable_.find<Word>(address))).load();
+  }
+
   /// The body reads a program through a plain pointer, so only its first word is checked.
   const Word* program(Word address) { return reinterpret_cast<const Word*>(readable_.find<Word>(address)); }
 

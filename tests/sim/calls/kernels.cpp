@@ -2,7 +2,9 @@
 
 #include <cstring>
 #include <limits>
+#include <span>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "copier/kernel_body.hpp"
@@ -17,7 +19,9 @@ namespace {
 
 constexpr std::uint32_t fatbin_magic = 0xba55ed50;
 constexpr std::size_t fatbin_alignment = 8;
-constexpr unsigned no_program = 0;
+// In place of a program's size.
+constexpr unsigned shuttle_out = 0;
+constexpr unsigned shuttle_in = 1;
 constexpr unsigned max_dynamic_shared_bytes = (48U << 10) - kernel::warp_lanes * sizeof(kernel::Pieces);
 
 Function find_kernel(Gpu* gpu, const std::string& name) {
@@ -27,7 +31,8 @@ Function find_kernel(Gpu* gpu, const std::string& name) {
 #define PEERLANE_SIM_MATCH_FLEXIBLE(words) \
   if (name == "peerlane_flexible_" #words) return {gpu, words, true};
   PEERLANE_FLEXIBLE_SIZES(PEERLANE_SIM_MATCH_FLEXIBLE)
-  if (name == "peerlane_shuttle") return {gpu, no_program, false};
+  if (name == "peerlane_shuttle_out") return {gpu, shuttle_out, false};
+  if (name == "peerlane_shuttle_in") return {gpu, shuttle_in, false};
   throw Failure{CUDA_ERROR_NOT_FOUND};
 }
 
@@ -79,13 +84,21 @@ void run_grid(const Gpu& gpu, const Argument& argument, kernel::Word blocks, ker
   }
 }
 
-void run_shuttle(const Gpu& gpu, const kernel::ShuttleJob& job, kernel::Word blocks, unsigned threads) {
-  HostWarp warp(gpu);
+void run_shuttle(const Function& function, const kernel::ShuttleJob& job, kernel::Word blocks,
+                 unsigned threads) {
+  HostWarp warp(*function.gpu);
+  const bool is_outbound = function.words == shuttle_out;
+  if (is_outbound) warp.publish(job.begun, job.number);
+  while (!is_outbound && job.stamp_address != 0 && warp.acquire(job.stamp_address) != job.stamp &&
+         warp.acquire(job.ready) < job.number)
+    std::this_thread::yield();
   for (kernel::Word index = blocks * threads; index-- > 0;)
     kernel::shuttle_bytes(warp, job, index / threads, index % threads);
-  for (const kernel::Word word : job.raised) {
-    if (word != 0) warp.publish(word, job.value);
+  if (is_outbound) {
+    warp.publish(job.stamp_address, job.stamp);
+    warp.publish(job.ready, job.number);
   }
+  warp.publish(job.ended, job.number);
 }
 
 int attribute_value(CUfunction_attribute attribute) {
@@ -96,6 +109,8 @@ int attribute_value(CUfunction_attribute attribute) {
       return kernel::max_block_threads / kernel::warp_lanes * sizeof(kernel::Pieces);
     case CU_FUNC_ATTRIBUTE_NUM_REGS:
       return (64 << 10) / kernel::max_block_threads;  // The most that the launch bounds allow.
+    case CU_FUNC_ATTRIBUTE_PTX_VERSION:
+      return 90;
     default:
       throw Failure{CUDA_ERROR_NOT_SUPPORTED};
   }
@@ -134,6 +149,18 @@ CUresult cuFuncGetAttribute(int* value, CUfunction_attribute attribute, CUfuncti
   });
 }
 
+CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction handle, void** parameters, void** extra) {
+  if (config == nullptr) return CUDA_ERROR_INVALID_VALUE;
+  // A launch that may overlap need not.
+  for (const CUlaunchAttribute& attribute : std::span(config->attrs, config->numAttrs)) {
+    if (attribute.id != CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
+      return CUDA_ERROR_NOT_SUPPORTED;
+  }
+  return cuLaunchKernel(handle, config->gridDimX, config->gridDimY, config->gridDimZ, config->blockDimX,
+                        config->blockDimY, config->blockDimZ, config->sharedMemBytes, config->hStream,
+                        parameters, extra);
+}
+
 CUresult cuLaunchKernel(CUfunction handle, unsigned blocks, unsigned grid_y, unsigned grid_z,
                         unsigned threads, unsigned block_y, unsigned block_z, unsigned shared_bytes,
                         CUstream stream_handle, void** parameters, void** extra) {
@@ -152,11 +179,11 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned blocks, unsigned grid_y, uns
     ++counters.kernel_launches;
     counters.last_grid_blocks = blocks;
     counters.last_block_threads = threads;
-    if (function.words == no_program) {
-      stream->enqueue([gpu = function.gpu, job = *static_cast<const kernel::ShuttleJob*>(parameters[0]),
-                       blocks, threads, injected = machine().injected_failure("kernel")] {
+    if (function.words == shuttle_out || function.words == shuttle_in) {
+      stream->enqueue([function, job = *static_cast<const kernel::ShuttleJob*>(parameters[0]), blocks,
+                       threads, injected = machine().injected_failure("kernel")] {
         require(injected == CUDA_SUCCESS, injected);
-        run_shuttle(*gpu, job, blocks, threads);
+        run_shuttle(function, job, blocks, threads);
       });
       return;
     }
