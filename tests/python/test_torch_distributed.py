@@ -1,0 +1,32 @@
+"""`connect` and sharded state dicts, under torchrun."""
+
+import os
+import re
+from pathlib import Path
+
+import pytest
+
+from isolation import PYTEST, run_isolated, torchrun, torchrun_on_two_machines
+from support import REPOSITORY
+
+pytest.importorskip("torch")
+
+
+def test_four_ranks_on_two_machines():
+    output = run_isolated(torchrun_on_two_machines(2, *PYTEST, Path(__file__).with_name("torchrun_cases.py")))
+    assert output.count(" passed") == 4
+
+
+@pytest.mark.parametrize(
+    ("device", "lane"), [("cpu", "shm"), pytest.param("cuda", "cuda_ipc", marks=pytest.mark.gpu)]
+)
+def test_a_pretrained_model_keeps_its_logits_from_two_trainers_to_three_ranks(device, lane):
+    pytest.importorskip("transformers")
+    # A folder, for machines that cannot download the model.
+    model = os.environ.get("PEERLANE_TEST_LLAMA") or pytest.importorskip("huggingface_hub").snapshot_download(
+        "HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=["*.json", "model.safetensors"]
+    )
+    example = REPOSITORY / "examples/reshard_weights.py"
+    output = run_isolated(torchrun(3, example, "--model", model, "--device", device))
+    assert re.search(rf"rank 2: ([\d,]+) of \1 bytes on lane {lane}\n", output)
+    assert "logits: equal" in output
