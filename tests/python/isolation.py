@@ -23,7 +23,7 @@ ENVIRONMENT = {
     "HF_HUB_OFFLINE": "1",
     "RAY_USAGE_STATS_ENABLED": "0",
 }
-PYTEST = ["-m", "pytest", "-qx", "-p", "no:cacheprovider"]
+PYTEST = ["-m", "pytest", "-qx", "--tb=short", "-p", "no:cacheprovider"]
 
 SECOND_MACHINE = """
 mount -t tmpfs none /run

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import sys
 import weakref
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,10 +17,9 @@ from support import PATIENCE, eventually
 DEVICE, LANE = os.environ["TENSOR_DEVICE"], os.environ["EXPECTED_LANE"]
 
 peerlane.ray.register()
-ray.cloudpickle.register_pickle_by_value(sys.modules[__name__])
 
 
-@ray.remote(num_gpus=0.5 if DEVICE == "cuda" else 0, max_restarts=1)
+@ray.remote(num_cpus=0, num_gpus=0.5 if DEVICE == "cuda" else 0, max_restarts=1)
 class Actor:
     def __init__(self):
         peerlane.ray.register()  # Ray does not do it again after a restart.
@@ -36,8 +34,8 @@ class Actor:
 
 @pytest.fixture(scope="module")
 def actors():
-    ray.init(address="local", num_cpus=2, include_dashboard=False, object_store_memory=100 << 20)
-    yield Actor.remote(), Actor.remote()
+    ray.init()
+    yield [Actor.options(resources={role: 1}).remote() for role in ("sender", "receiver")]
     ray.shutdown()
 
 
@@ -149,6 +147,18 @@ def test_get_keeps_its_timeout_when_the_sender_is_frozen(actors):
     with frozen(actors[0], then=signal.SIGCONT), pytest.raises(ray.exceptions.GetTimeoutError):
         ray.get(ref, timeout=0.3)
     assert is_counting(None, ray.get(ref, timeout=PATIENCE))
+
+
+def test_ray_can_abort_a_transfer(actors, monkeypatch):
+    sender, receiver = actors
+    ref = made(sender, counting)
+    with frozen(sender, then=signal.SIGCONT):
+        with monkeypatch.context() as patch:
+            patch.setattr("ray._private.ray_constants.RDT_FETCH_FAIL_TIMEOUT_SECONDS", 1)
+            waiting = receiver.run.remote(is_counting, ref)
+        with pytest.raises(peerlane.Cancelled, match="aborted"):
+            ray.get(waiting, timeout=PATIENCE)
+    assert call(receiver, is_counting, ref)
 
 
 def test_a_killed_sender_fails_the_task_that_waits_and_spares_the_receiver(actors):
