@@ -18,6 +18,7 @@ import torch.distributed as dist
 import transformers
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.fsdp import fully_shard
+from transformers.initialization import no_init_weights
 
 import peerlane.torch
 from peerlane.torch import FarTensor
@@ -100,7 +101,7 @@ def make_engine(args: argparse.Namespace, ranks: int) -> torch.nn.Module:
         if settings[key] % ranks:
             sys.exit(f"The model's {key} is {settings[key]}, which {ranks} ranks do not divide.")
         settings[key] //= ranks
-    with transformers.initialization.no_init_weights(), torch.device(args.device):
+    with no_init_weights(), torch.device(args.device):
         engine = transformers.Phi3ForCausalLM(transformers.Phi3Config(**settings))
     engine.tie_weights()
     for parameter in engine.requires_grad_(False).parameters():

@@ -118,7 +118,7 @@ class _Transport(TensorTransportManager):  # type: ignore[misc]
         if rdt_object and obj_id not in self._tokens:
             values = [tensor.resolve_conj().resolve_neg() for tensor in rdt_object]
             self._tokens[obj_id] = context().register_memory(_numbered(values)).share()
-        shared = _Shared([(tensor.shape, tensor.dtype) for tensor in rdt_object])  # type: ignore[arg-type]
+        shared = _Shared([(tensor.shape, tensor.dtype) for tensor in rdt_object])
         shared.devices = [tensor.device.type for tensor in rdt_object]
         shared.tensor_device = "cuda" if "cuda" in shared.devices else "cpu"
         shared.token = self._tokens.get(obj_id)
