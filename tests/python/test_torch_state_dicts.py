@@ -122,6 +122,20 @@ def test_shares_that_do_not_belong_together(ctx, other, far):
         assemble([token])
 
 
+def test_progress_shows_what_has_landed_while_one_publisher_stalls(ctx, other, remote):
+    remote.run("import torch, peerlane.torch; ctx = peerlane.Context(lanes='tcp')")
+    tokens = [publish(other, {"early": torch.ones(1 << 20)})]
+    tokens += [remote.get("peerlane.torch.publish(ctx, {'late': torch.ones(1 << 20)})")]
+    weights = assemble(map(ctx.open, tokens))
+    target = {key: torch.zeros(1 << 20) for key in weights}
+    with remote.frozen():
+        steps = progress(pull(ctx, target, weights), interval=0.001)
+        assert target["early"].nbytes in steps
+        assert (target["early"].all(), target["late"].any()) == (True, False)
+    assert list(steps)[-1] == 8 << 20
+    assert target["late"].all()
+
+
 def test_progress_waits_and_raises_like_wait(ctx, other):
     token = publish(other, {"w": torch.ones(4)})
     weights, target, gate = assemble([ctx.open(token)]), {"w": torch.zeros(4)}, ctx.signal()

@@ -1,6 +1,7 @@
 """`peerlane.torch.to` against PyTorch's own."""
 
 import copy
+import gc
 import logging
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -88,6 +89,12 @@ def test_a_tensor_equals_pytorchs(ctx, devices, shape):
     assert ctx.stats()["total"]["bytes"] == tensor.numel() * tensor.element_size()
 
 
+@pytest.mark.parametrize("length", [1, 2 << 20])
+def test_no_context_is_needed(devices, length):
+    tensor = torch.rand(length, device=devices[0])
+    assert_alike(to(tensor, devices[1]), tensor.to(devices[1]))
+
+
 def test_what_is_there_already_is_returned(devices):
     tensor = torch.ones(2, device=devices[0])
     assert to(tensor, devices[0]) is tensor
@@ -136,6 +143,11 @@ def test_a_moved_module_computes_what_pytorchs_does(devices, mode):
         assert torch.equal(to(model, devices[1])(tokens), twin.to(devices[1])(tokens))
 
 
+def test_a_lazy_module_moves_before_it_has_weights(devices):
+    module = to(nn.LazyLinear(2, device=devices[0]), devices[1])
+    assert module(torch.ones(3, device=devices[1])).shape == (2,)
+
+
 def test_a_modules_own_ways_of_moving_are_followed(devices):
     class Custom(nn.Linear):
         def _apply(self, fn):
@@ -174,6 +186,7 @@ def assert_fails_whole(model, device, message):
             if tensor is not None
         ]
 
+    gc.collect()
     before, in_use = state(), torch.cuda.memory_allocated()
     with pytest.raises(RuntimeError, match=message) as held:
         to(model, device)
@@ -199,7 +212,7 @@ def test_a_failure_after_the_copies_is_undone(devices):
 
 @pytest.mark.gpu
 def test_an_rnn_with_no_room_to_flatten_its_weights_stays_whole(cuda):
-    model = nn.Sequential(nn.Linear(8, 8), nn.LSTM(2048, 2048))
+    model = nn.Sequential(nn.Linear(8, 2048), nn.LSTM(2048, 2048))
     cuda.empty_cache()
     room = cuda.memory_reserved() + 1.5 * sum(parameter.nbytes for parameter in model.parameters())
     cuda.set_per_process_memory_fraction(room / cuda.get_device_properties(0).total_memory)
@@ -212,7 +225,7 @@ def test_an_rnn_with_no_room_to_flatten_its_weights_stays_whole(cuda):
 
 @pytest.mark.gpu
 def test_a_move_follows_the_current_stream(cuda):
-    tensor = torch.zeros(1 << 20, device="cuda")
+    tensor = torch.zeros(4 << 20, device="cuda")
     to(tensor.add_(0), "cpu")
     with cuda.stream(cuda.Stream()):
         cuda._sleep(200_000_000)

@@ -14,6 +14,8 @@ from peerlane import Context
 Movable = TypeVar("Movable", torch.Tensor, torch.nn.Module)
 
 _DEVICE_TYPES = ("cpu", "cuda")
+# To or from the host there is no route to verify, and for fewer bytes the driver's own staging is faster.
+_LEAST_STAGED = 4 << 20
 # As one of these, any dtype can be copied, also one that peerlane has no name for.
 _BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64, 16: torch.complex128}
 
@@ -39,9 +41,11 @@ def to(x: Movable, device: "torch.device | str | int", ctx: Context | None = Non
 def _move_tensor(tensor: torch.Tensor, device: torch.device, ctx: Context | None) -> torch.Tensor:
     if tensor.device == device:
         return tensor
-    if _is_plain(tensor):
-        return _Move.apply(tensor, device, ctx)
-    return _leave_to_pytorch(tensor, device)
+    if not _is_plain(tensor):
+        return _leave_to_pytorch(tensor, device)
+    if ctx is None and tensor.nbytes < _LEAST_STAGED and (tensor.is_cpu or device.type == "cpu"):
+        return tensor.to(device)
+    return _Move.apply(tensor, device, ctx)
 
 
 class _Move(torch.autograd.Function):  # type: ignore[misc]
@@ -63,13 +67,13 @@ def _move_module(module: torch.nn.Module, device: torch.device, ctx: Context | N
     in_place = parameters + [parameter.grad for parameter in parameters if parameter.grad is not None]
     buffers = [buffer for buffer in module.buffers() if not buffer.requires_grad]
     with torch.no_grad():
-        originals = {id(tensor): tensor.detach() for tensor in in_place}
+        originals = {id(tensor): tensor.data for tensor in in_place}
         copies = _copies_of([t for t in in_place + buffers if t.device != device], device, ctx)
     handed_out = []  # So that their ids stay theirs.
 
     def moved(tensor: torch.Tensor) -> torch.Tensor:
         # An `_apply` of the module's own may bring tensors that are neither parameters nor buffers.
-        result = copies[id(tensor)].detach() if id(tensor) in copies else _move_tensor(tensor, device, ctx)
+        result = copies[id(tensor)].data if id(tensor) in copies else _move_tensor(tensor, device, ctx)
         originals.setdefault(id(result), tensor)
         handed_out.append(result)
         return result
