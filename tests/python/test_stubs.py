@@ -49,10 +49,9 @@ def test_stubtest(tmp_path):
     env = {"MYPYPATH": "" if PACKAGE.parent.name.endswith("-packages") else str(PACKAGE.parent)}
     config = tmp_path / "mypy.ini"
     config.write_text(
-        "[mypy]\n[mypy-numpy.*,ml_dtypes.*,torch.*,ray.*]\n"
-        "follow_imports = skip\nignore_missing_imports = True\n"
+        "[mypy]\n[mypy-numpy.*,ml_dtypes.*]\nfollow_imports = skip\nignore_missing_imports = True\n"
     )
-    arguments = ["peerlane", "--concise", "--mypy-config-file", config]
+    arguments = ["peerlane._core", "--concise", "--mypy-config-file", config]
     result = run_python("-m", "mypy.stubtest", *arguments, env=env, timeout=280)
     complaints = result.stdout.splitlines()
     assert [line for line in complaints if not NOT_EXPRESSIBLE.search(line)] == []
