@@ -158,8 +158,8 @@ class nixl_agent:
         if local_xfer_side.remote or remote is None:
             raise nixlInvalidParamError("prepare the local side for NIXL_INIT_AGENT, and the other for an agent")
         remote.check_loaded()
-        tiles, plans = plan_transfer(self.context, writes, *local, *far)
-        return nixl_xfer_handle(Request(remote, tiles, plans, _notices.to_bytes(notif_msg), not skip_desc_merge))
+        planned = plan_transfer(self.context, writes, *local, *far)
+        return nixl_xfer_handle(Request(remote, planned, _notices.to_bytes(notif_msg), not skip_desc_merge))
 
     def initialize_xfer(
         self,

@@ -11,7 +11,7 @@ from peerlane.compat.nixl._errors import (
     nixlRepostActiveError,
     translated,
 )
-from peerlane.compat.nixl._pairing import Tile
+from peerlane.compat.nixl._pairing import Planned
 from peerlane.compat.nixl._prepared import Prepared
 from peerlane.compat.nixl._remotes import Remote
 
@@ -47,8 +47,7 @@ class Request:
     """What a transfer is to do, each time it is posted."""
 
     remote: Remote
-    tiles: list[Tile]
-    plans: list[peerlane.Plan]
+    planned: Planned
     notification: bytes
     merges: bool
 
@@ -69,7 +68,7 @@ class nixl_xfer_handle:
     @property
     def routes(self) -> list[peerlane.Route]:
         """The path of each copy that the transfer consists of. NIXL has no such thing."""
-        return [plan.route for plan in self.request.plans]
+        return [plan.route for plan in self.request.planned.plans]
 
     def post(self, mailbox: _notices.Mailbox) -> None:
         request = self.request
@@ -79,10 +78,10 @@ class nixl_xfer_handle:
         self._started, self._finished = _now(), 0
         self._transfers, self._error = [], None
         notices = mailbox.pack(request.notification) if request.notification else []
-        attached = notices.pop() if len(notices) == len(request.plans) == 1 else None
+        attached = notices.pop() if len(notices) == len(request.planned.plans) == 1 else None
         try:
             # As in NIXL, it follows no stream: the caller has seen to it that the blocks are ready.
-            for plan in request.plans:
+            for plan in request.planned.plans:
                 self._transfers.append(plan.start(attached, after=()))
             self._transfers += _notices.send(request.remote.peer, notices, after=self._transfers)
         except peerlane.Error as error:
@@ -107,8 +106,8 @@ class nixl_xfer_handle:
             startTime=self._started,
             postDuration=self._posted - self._started,
             xferDuration=max(self._finished - self._started, 0),
-            totalBytes=sum(plan.nbytes for plan in request.plans),
-            descCount=sum(tile.count_descriptors(request.merges) for tile in request.tiles),
+            totalBytes=request.planned.nbytes,
+            descCount=sum(tile.count_descriptors(request.merges) for tile in request.planned.tiles),
         )
 
     def release(self) -> None:

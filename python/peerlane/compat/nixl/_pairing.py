@@ -88,6 +88,13 @@ class Tile(NamedTuple):
         return count - int(np.count_nonzero(touching) * np.count_nonzero(dense))
 
 
+class Planned(NamedTuple):
+    plans: list[peerlane.Plan]
+    # What was asked for, repeats included.
+    tiles: list[Tile]
+    nbytes: int
+
+
 def plan_transfer(
     context: peerlane.Context,
     writes: bool,
@@ -95,18 +102,21 @@ def plan_transfer(
     local_ids: Integers,
     remote: Prepared,
     remote_ids: Integers,
-) -> tuple[list[Tile], list[peerlane.Plan]]:
-    def plan(chosen: slice | Integers) -> tuple[list[Tile], list[peerlane.Plan]]:
-        tiles = _find_tiles(local, local_ids[chosen], remote, remote_ids[chosen])
+) -> Planned:
+    def plan(tiles: list[Tile]) -> list[peerlane.Plan]:
         copies = (copy for tile in tiles for copy in tile.copies())
-        return tiles, [context.plan(far, near) if writes else context.plan(near, far) for near, far in copies]
+        return [context.plan(far, near) if writes else context.plan(near, far) for near, far in copies]
 
+    tiles = _find_tiles(local, local_ids, remote, remote_ids)
     try:
         try:
-            return plan(slice(None))
+            plans = plan(tiles)
+            return Planned(plans, tiles, sum(each.nbytes for each in plans))
         except ValueError:
-            # NIXL lets a destination be repeated, as a block for padding is, but peerlane writes no byte twice.
-            return plan(_last_writes(remote, remote_ids) if writes else _last_writes(local, local_ids))
+            # NIXL lets a destination be repeated, as a padding block is. peerlane writes no byte twice.
+            last = _last_writes(remote, remote_ids) if writes else _last_writes(local, local_ids)
+            plans = plan(_find_tiles(local, local_ids[last], remote, remote_ids[last]))
+            return Planned(plans, tiles, int(local.lengths[_picks(local, local_ids, 1).rows].sum()))
     except ValueError as error:
         raise nixlInvalidParamError(error) from error
     except peerlane.Error as error:
