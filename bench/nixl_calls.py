@@ -44,7 +44,9 @@ def register(name: str, pool: list[torch.Tensor]) -> tuple[nixl.nixl_agent, NDAr
     device = pool[0].device.index or 0
     storages = {layer.untyped_storage().data_ptr(): layer.untyped_storage().nbytes() for layer in pool}
     agent.register_memory([(*each, device, "") for each in storages.items()], pool[0].device.type)
-    rows = [(half.data_ptr(), BLOCK_BYTES, device, BLOCK_BYTES, len(half)) for layer in pool for half in layer]
+    rows = [
+        (half.data_ptr(), BLOCK_BYTES, device, BLOCK_BYTES, len(half)) for layer in pool for half in layer
+    ]
     return agent, np.array(rows, np.uint64)
 
 
@@ -124,7 +126,9 @@ def report(args: argparse.Namespace, lanes: list[str], samples: dict[str, list[f
     if args.json:
         print(json.dumps({"hardware": hardware, "lanes": lanes, "microseconds": figures}, indent=2))
         return
-    print(f"kv-70b-tp8 on {hardware}, lane {', '.join(lanes)}, {args.repetitions} repetitions, bytes verified")
+    print(
+        f"kv-70b-tp8 on {hardware}, lane {', '.join(lanes)}, {args.repetitions} repetitions, bytes verified"
+    )
     print(f"{'microseconds':<14}" + "".join(f"{column:>11}" for column in figures["native"]))
     for name, row in figures.items():
         print(f"{name:<14}" + "".join(f"{value:>11.2f}" for value in row.values()))

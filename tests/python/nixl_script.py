@@ -115,7 +115,10 @@ class Decode:
         see("the back end again", agent.create_backend, "UCX", {})
 
     def describing(self):
-        for get, desc in [(self.agent.get_reg_descs, (64, 8, 0, "")), (self.agent.get_xfer_descs, (64, 8, 0))]:
+        for get, desc in [
+            (self.agent.get_reg_descs, (64, 8, 0, "")),
+            (self.agent.get_xfer_descs, (64, 8, 0)),
+        ]:
             descs = see("tuples", get, [desc, desc], "VRAM")
             print(descs.descCount(), descs.getType().name, get(descs) is descs)
             see("an array", get, rows((64, 8, 0)), "DRAM")
@@ -223,7 +226,9 @@ class Decode:
         self.moves("listed blocks", self.make(ids_of([14, 12], np.int64), ids_of([8, 29], np.int64)))
 
         local = self.agent.get_xfer_descs([(self.bases[0] + 3, 77, 0), (self.bases[2], 1000, 0)], "DRAM")
-        far = self.agent.get_xfer_descs([(self.far_bases[3], 77, 0), (self.far_bases[1] + 9, 1000, 0)], "DRAM")
+        far = self.agent.get_xfer_descs(
+            [(self.far_bases[3], 77, 0), (self.far_bases[1] + 9, 1000, 0)], "DRAM"
+        )
         self.moves("unprepared", self.agent.initialize_xfer("READ", local, far, self.name))
         see("unprepared, to a stranger", self.agent.initialize_xfer, "READ", local, far, "nobody")
         see("unprepared, not as lists", self.agent.initialize_xfer, "READ", listed[0], far, self.name)

@@ -44,7 +44,9 @@ class Side:
         self.arrays = [random_array(shape, "uint8", [ord(name), i]) for i, shape in enumerate(shapes)]
         self.registered = register(self.agent, self.arrays)
         self.expected = [array.copy() for array in self.arrays]
-        self.rows, expected_rows = ([r for a in arrays for r in cut(a)] for arrays in (self.arrays, self.expected))
+        self.rows, expected_rows = (
+            [r for a in arrays for r in cut(a)] for arrays in (self.arrays, self.expected)
+        )
         self.expected_blocks = [block for row in expected_rows for block in row]
 
     def strided(self):
@@ -93,13 +95,18 @@ REGULAR = {
     "padded layers": ([(8, BLOCKS * 64 + 40)], lambda a: [row[40:].reshape(BLOCKS, 64) for row in a]),
     "the last heads": ([(8, BLOCKS, 4, 64)], lambda a: a[:, :, 3]),
     "layers within each block": ([(BLOCKS, 8, 2, 64)], lambda a: a[:, :, 1].swapaxes(0, 1)),
-    "heads within each token": ([(2, BLOCKS, 2, 3, 64)] * 2, lambda a: [h[:, t, 2] for h in a for t in (0, 1)]),
+    "heads within each token": (
+        [(2, BLOCKS, 2, 3, 64)] * 2,
+        lambda a: [h[:, t, 2] for h in a for t in (0, 1)],
+    ),
 }
 PLAIN = REGULAR["an allocation a layer"]
 
 
 def at_odd_places(array):
-    return [array[at : at + BLOCKS * 64].reshape(BLOCKS, 64) for at in np.arange(8) * 2000 + np.arange(8) ** 2]
+    return [
+        array[at : at + BLOCKS * 64].reshape(BLOCKS, 64) for at in np.arange(8) * 2000 + np.arange(8) ** 2
+    ]
 
 
 def with_no_room_for_the_last_stride(array):
@@ -117,11 +124,14 @@ LAYOUTS = REGULAR | {
 @pytest.mark.parametrize("form", [Side.strided, Side.listed])
 @pytest.mark.parametrize("layout", REGULAR)
 def test_a_request_is_one_copy_of_two_short_lists(layout, form, lane, monkeypatch):
-    monkeypatch.delattr("peerlane.compat.nixl._pairing.Picks.one_by_one")
-    monkeypatch.delattr("peerlane.compat.nixl._pairing.Picks.pieces")
-    for pair in (Pair(PLAIN, REGULAR[layout], form, lanes=lane), Pair(REGULAR[layout], PLAIN, form, lanes=lane)):
+    monkeypatch.delattr("peerlane.compat.nixl._pairing._id_by_id")
+    for pair in (
+        Pair(PLAIN, REGULAR[layout], form, lanes=lane),
+        Pair(REGULAR[layout], PLAIN, form, lanes=lane),
+    ):
         assert pair.move(same_blocks(range(8), [23, 0, 7]), same_blocks(range(8), [4, 5, 23])) == 1
-        assert pair.move(same_blocks([6, 1], [3, 2]), same_blocks([0, 7], [0, 9]), "WRITE") == 1
+        assert pair.move(same_blocks(range(8), [1, 2]), same_blocks(range(8), [9, 8])) == 1
+        assert pair.move(same_blocks([0, 6, 1], [3, 2]), same_blocks([0, 3, 7], [0, 9]), "WRITE") == 1
 
 
 @st.composite
@@ -133,7 +143,9 @@ def requests(draw):
     for first, last in zip([0, *ends], ends, strict=False):
         count = draw(st.integers(1, BLOCKS))
         for side in range(2):
-            ids[side] += list(same_blocks(rows[side][first:last], draw(st.permutations(range(BLOCKS)))[:count]))
+            ids[side] += list(
+                same_blocks(rows[side][first:last], draw(st.permutations(range(BLOCKS)))[:count])
+            )
     loose = draw(st.integers(0, (8 - ends[-1]) * BLOCKS))
     for side in range(2):
         ids[side] += draw(st.permutations(sorted(set(range(8 * BLOCKS)) - set(ids[side]))))[:loose]
@@ -211,7 +223,9 @@ def test_the_rest_of_a_registration_is_in_the_next_metadata():
     pair = Pair(PLAIN, PLAIN)
     stale = pair.far.agent.get_agent_metadata()
     last = pair.far.rows.pop()
-    pair.far.agent.deregister_memory(pair.agent.get_reg_descs([(last.ctypes.data, last.nbytes, 0, "")], "DRAM"))
+    pair.far.agent.deregister_memory(
+        pair.agent.get_reg_descs([(last.ctypes.data, last.nbytes, 0, "")], "DRAM")
+    )
     pair.agent.add_remote_agent(stale)
     pair.meet()
     pair.move(same_blocks(range(7), [1, 3]), same_blocks(range(7), [5, 2]))

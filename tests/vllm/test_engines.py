@@ -104,8 +104,13 @@ def test_decode_computes_the_prompt_itself_once_prefill_has_died(pulling, expect
 
 def test_prefill_writes_to_decode(expected):
     prompt, transfer = PROMPTS[0], {"transfer_id": "request-1"}
-    with Engine("kv_producer", "NixlPushConnector") as prefill, Engine("kv_consumer", "NixlPushConnector") as decode:
+    with (
+        Engine("kv_producer", "NixlPushConnector") as prefill,
+        Engine("kv_consumer", "NixlPushConnector") as decode,
+    ):
         params = prefill.generate(prompt, 1, FOR_DECODE | transfer).params
-        assert_decoded_from_the_cache(decode.generate(prompt, NEW_TOKENS, params | transfer), expected[prompt])
+        assert_decoded_from_the_cache(
+            decode.generate(prompt, NEW_TOKENS, params | transfer), expected[prompt]
+        )
         assert_blocks_are_freed(prefill)
         assert bytes_by_lane(prefill) == [{"shm": cache_bytes(expected[prompt][0])}]

@@ -14,6 +14,7 @@ from peerlane.compat.nixl._descriptors import (
     Integers,
     from_array,
     log,
+    nixl_mem_t,
     nixlRegDList,
     nixlXferDList,
     required,
@@ -28,15 +29,17 @@ from peerlane.compat.nixl._errors import (
     translated,
 )
 from peerlane.compat.nixl._handles import (
+    RemoteList,
     Request,
     nixl_prepped_dlist_handle,
     nixl_xfer_handle,
     nixlXferTelemetry,
 )
 from peerlane.compat.nixl._memory import Directory, Registry
-from peerlane.compat.nixl._pairing import plan_transfer
+from peerlane.compat.nixl._pairing import Planner
 from peerlane.compat.nixl._prepared import Prepared, as_joined_rows, as_rows, check_not_empty
 from peerlane.compat.nixl._remotes import Metadata, Remote, Remotes
+from peerlane.compat.nixl._tiles import Picks
 
 WRITES = {"READ": False, "WRITE": True}
 Name = str | bytes
@@ -128,7 +131,6 @@ class nixl_agent:
         """Besides the forms of `get_xfer_descs`, it takes an array of (address, length, device, stride, count)."""
         self._check_backends(backends)
         remote = None if agent_name in ("NIXL_INIT_AGENT", "") else self._remotes[agent_name]
-        directory = self._directory_of(remote)
         if isinstance(xfer_list, np.ndarray) and xfer_list.shape[1:] == (5,):
             if mem_type is None:
                 raise ValueError("strided descriptors need a memory type")
@@ -136,8 +138,8 @@ class nixl_agent:
             check_not_empty(rows)
         else:
             descs = required(nixlXferDList, self.get_xfer_descs(xfer_list, mem_type))
-            memory, rows = descs.memory, as_joined_rows(descs, directory)
-        return nixl_prepped_dlist_handle(Prepared(directory, memory, rows), remote)
+            memory, rows = descs.memory, as_joined_rows(descs, self._directory_of(remote))
+        return self._prepare(remote, memory, rows)
 
     def make_prepped_xfer(
         self,
@@ -152,13 +154,10 @@ class nixl_agent:
     ) -> nixl_xfer_handle:
         writes = WRITES[operation]
         self._check_backends(backends)
-        local = local_xfer_side.prepared, to_ids(local_indices)
-        far = remote_xfer_side.prepared, to_ids(remote_indices)
-        remote = remote_xfer_side.remote
-        if local_xfer_side.remote or remote is None:
-            raise nixlInvalidParamError("prepare the local side for NIXL_INIT_AGENT, and the other for an agent")
+        local = Picks(local_xfer_side.as_local(), to_ids(local_indices))
+        remote, planner = remote_xfer_side.as_remote()
         remote.check_loaded()
-        planned = plan_transfer(self.context, writes, *local, *far)
+        planned = planner.plan(writes, local, to_ids(remote_indices))
         return nixl_xfer_handle(Request(remote, planned, _notices.to_bytes(notif_msg), not skip_desc_merge))
 
     def initialize_xfer(
@@ -172,8 +171,7 @@ class nixl_agent:
     ) -> nixl_xfer_handle:
         def whole(descs: nixlXferDList, remote: Remote | None) -> tuple[nixl_prepped_dlist_handle, Integers]:
             rows = as_rows(required(nixlXferDList, descs))
-            prepared = Prepared(self._directory_of(remote), descs.memory, rows)
-            return nixl_prepped_dlist_handle(prepared, remote), np.arange(len(rows))
+            return self._prepare(remote, descs.memory, rows), np.arange(len(rows))
 
         local, far = whole(local_descs, None), whole(remote_descs, self._remotes[remote_agent])
         return self.make_prepped_xfer(operation, *local, *far, notif_msg, backends)
@@ -213,6 +211,13 @@ class nixl_agent:
     def get_new_notifs(self, backends: Sequence[str] = ()) -> dict[str, list[bytes]]:
         self._check_backends(backends)
         return self._mailbox.collect()
+
+    def _prepare(
+        self, remote: Remote | None, memory: nixl_mem_t, rows: Integers
+    ) -> nixl_prepped_dlist_handle:
+        prepared = Prepared(self._directory_of(remote), memory, rows)
+        content = RemoteList(remote, Planner(self.context, prepared)) if remote else prepared
+        return nixl_prepped_dlist_handle(content)
 
     def _directory_of(self, remote: Remote | None) -> Directory:
         return self._registry.directory if remote is None or remote.name == self.name else remote.directory

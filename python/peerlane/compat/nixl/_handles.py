@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from time import monotonic_ns
+from typing import NamedTuple
 
 import peerlane
 from peerlane.compat.nixl import _notices
@@ -11,24 +12,34 @@ from peerlane.compat.nixl._errors import (
     nixlRepostActiveError,
     translated,
 )
-from peerlane.compat.nixl._pairing import Planned
+from peerlane.compat.nixl._pairing import Planned, Planner
 from peerlane.compat.nixl._prepared import Prepared
 from peerlane.compat.nixl._remotes import Remote
 
 
-class nixl_prepped_dlist_handle:
-    def __init__(self, prepared: Prepared, remote: Remote | None) -> None:
-        self._prepared: Prepared | None = prepared
-        self.remote = remote  # None for the local side.
+class RemoteList(NamedTuple):
+    remote: Remote
+    planner: Planner
 
-    @property
-    def prepared(self) -> Prepared:
-        if self._prepared is None:
-            raise nixlInvalidParamError("the descriptor list has been released")
-        return self._prepared
+
+class nixl_prepped_dlist_handle:
+    def __init__(self, content: Prepared | RemoteList) -> None:
+        self._content: Prepared | RemoteList | None = content
+
+    def as_local(self) -> Prepared:
+        if not isinstance(self._content, Prepared):
+            raise nixlInvalidParamError("the local list is released, or was not prepared for NIXL_INIT_AGENT")
+        return self._content
+
+    def as_remote(self) -> RemoteList:
+        if not isinstance(self._content, RemoteList):
+            raise nixlInvalidParamError(
+                "the remote list is released, or was not prepared for an agent's name"
+            )
+        return self._content
 
     def release(self) -> None:
-        self._prepared = self.remote = None
+        self._content = None
 
 
 @dataclass(frozen=True)
@@ -107,7 +118,7 @@ class nixl_xfer_handle:
             postDuration=self._posted - self._started,
             xferDuration=max(self._finished - self._started, 0),
             totalBytes=request.planned.nbytes,
-            descCount=sum(tile.count_descriptors(request.merges) for tile in request.planned.tiles),
+            descCount=request.planned.count_merged() if request.merges else request.planned.descriptors,
         )
 
     def release(self) -> None:

@@ -55,7 +55,9 @@ class Mailbox:
         return messages
 
 
-def send(peer: peerlane.Peer, notices: list[bytes], after: list[peerlane.Transfer]) -> list[peerlane.Transfer]:
+def send(
+    peer: peerlane.Peer, notices: list[bytes], after: list[peerlane.Transfer]
+) -> list[peerlane.Transfer]:
     sent = []
     for notice in notices:
         after = [peer.notify(notice, after=after)]

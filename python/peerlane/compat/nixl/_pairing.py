@@ -1,11 +1,11 @@
-"""Turns two arrays of descriptor ids into a few copies between views.
+"""Turns a request's two arrays of descriptor ids into a few planned copies.
 
-An engine asks for the same blocks of every layer, so its ids are `heads[:, None] + steps`. Only confirming
-that looks at every id, and all later work is on the two short lists.
+Each pair of lattices gets a copy of its own. Within one copy they would be compared for overlap, run by run.
 """
 
 from collections.abc import Iterator
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -13,191 +13,168 @@ import peerlane
 from peerlane.compat.nixl._descriptors import Integers
 from peerlane.compat.nixl._errors import nixlInvalidParamError, translated
 from peerlane.compat.nixl._prepared import NO_LATTICE, Prepared, groups
+from peerlane.compat.nixl._tiles import Picks, Tile, find_tiles
 
-MOST_TILES = 32  # A hybrid model has one for each group of layers. The rest is taken id by id.
-FIRST_LOOK = 1024
-NO_STEPS = np.zeros(1, np.int64)
+MOST_FRAMES = 64
 
 Copy = tuple[list[peerlane.View], list[peerlane.View]]  # The local side, and the remote one.
 
 
-class Picks(NamedTuple):
-    """The ids `heads[:, None] + steps` of one list. The heads are known to be in range."""
+class Frame(NamedTuple):
+    """The rows that a tile spans. An engine asks for the same ones in every request."""
 
-    prepared: Prepared
-    heads: Integers
-    steps: Integers
-    rows: Integers  # Of the heads.
-
-    def only(self, chosen: Integers) -> "Picks":
-        return Picks(self.prepared, self.heads[chosen], self.steps, self.rows[chosen])
-
-    def one_by_one(self) -> "Picks":
-        return _picks(self.prepared, (self.heads[:, None] + self.steps).ravel(), 1)
-
-    def view(self) -> peerlane.View | None:
-        """[heads, steps, bytes], for heads of one lattice. `None` unless the steps stay within their rows."""
-        number = self.prepared.lattice_of[self.rows[0]]
-        if number == NO_LATTICE:
-            return None
-        lattice = self.prepared.lattices[number]
-        _, blocks, length = lattice.shape
-        positions = self.heads + self.prepared.origins[self.rows]
-        # Layers that follow each other in memory may have been joined into one row. This parts them again.
-        pitch = int(np.gcd.reduce(positions - positions[0], initial=blocks))
-        columns = self.steps + int(positions[0]) % pitch
-        if columns.min() < 0 or columns.max() >= pitch:
-            return None
-        return lattice.reshape(-1, pitch, length)[positions // pitch][:, columns]
-
-    def pieces(self) -> peerlane.View:
-        """For heads of one registered range, and no steps."""
-        prepared, rows = self.prepared, self.rows
-        whole = prepared.view_of_range(prepared.ranges[rows[0]])
-        return whole.pieces(prepared.offsets_of(self.heads, rows), prepared.lengths[rows])
-
-
-class Tile(NamedTuple):
-    local: Picks
-    remote: Picks
-
-    def copies(self) -> Iterator[Copy]:
-        """One for each pair of lattices. Together they would have to be compared for overlap, run by run."""
-        local, remote = self
-        _check_lengths(local, remote)
-        for chosen in groups(local.prepared.lattice_of[local.rows], remote.prepared.lattice_of[remote.rows]):
-            near, far = local.only(chosen), remote.only(chosen)
-            near_view, far_view = near.view(), far.view()
-            if near_view is not None and far_view is not None:
-                yield [near_view], [far_view]
-            elif len(near.steps) > 1:
-                yield from Tile(near.one_by_one(), far.one_by_one()).copies()
-            else:
-                parts = list(groups(near.prepared.ranges[near.rows], far.prepared.ranges[far.rows]))
-                yield [near.only(part).pieces() for part in parts], [far.only(part).pieces() for part in parts]
-
-    def count_descriptors(self, merged: bool) -> int:
-        """With `merged`, neighbours in a row that touch on both sides count as one, as NIXL would join them."""
-        count = len(self.local.heads) * len(self.local.steps)
-        if not merged:
-            return count
-        touching, dense = np.True_, np.True_
-        for prepared, _, steps, rows in self:
-            touching = touching & (steps[1:] - steps[:-1] == 1)
-            dense = dense & (prepared.strides[rows] == prepared.lengths[rows])
-        return count - int(np.count_nonzero(touching) * np.count_nonzero(dense))
+    views: list[tuple[peerlane.View, peerlane.View]]  # Local and remote, [rows, blocks, bytes].
+    dense_rows: int  # Those whose blocks touch each other, on both sides.
 
 
 class Planned(NamedTuple):
     plans: list[peerlane.Plan]
-    # What was asked for, repeats included.
-    tiles: list[Tile]
+    # The rest tells what was asked for, repeats included.
     nbytes: int
+    descriptors: int
+    columns: list[tuple[Frame, Integers, Integers]]
+
+    def count_merged(self) -> int:
+        """Neighbours in a row that touch on both sides count as one descriptor, as NIXL would join them."""
+        count = self.descriptors
+        for frame, near, far in self.columns:
+            touching = (near[1:] - near[:-1] == 1) & (far[1:] - far[:-1] == 1)
+            count -= frame.dense_rows * int(np.count_nonzero(touching))
+        return count
 
 
-def plan_transfer(
-    context: peerlane.Context,
-    writes: bool,
-    local: Prepared,
-    local_ids: Integers,
-    remote: Prepared,
-    remote_ids: Integers,
-) -> Planned:
-    def plan(tiles: list[Tile]) -> list[peerlane.Plan]:
-        copies = (copy for tile in tiles for copy in tile.copies())
-        return [context.plan(far, near) if writes else context.plan(near, far) for near, far in copies]
+class Planner:
+    """Plans the transfers with one remote list."""
 
-    tiles = _find_tiles(local, local_ids, remote, remote_ids)
-    try:
+    def __init__(self, context: peerlane.Context, remote: Prepared) -> None:
+        self._prepared = remote
+        self._context = context
+        self._frames: WeakKeyDictionary[Prepared, dict[bytes, Frame | None]] = WeakKeyDictionary()
+
+    def plan(self, writes: bool, local: Picks, remote_ids: Integers) -> Planned:
+        remote = Picks(self._prepared, remote_ids)
+        if len(local.ids) != len(remote_ids) or len(remote_ids) == 0:
+            raise nixlInvalidParamError(
+                f"a transfer needs one or more ids a side, and equally many: "
+                f"not {len(local.ids)} and {len(remote_ids)}"
+            )
         try:
-            plans = plan(tiles)
-            return Planned(plans, tiles, sum(each.nbytes for each in plans))
-        except ValueError:
-            # NIXL lets a destination be repeated, as a padding block is. peerlane writes no byte twice.
-            last = _last_writes(remote, remote_ids) if writes else _last_writes(local, local_ids)
-            plans = plan(_find_tiles(local, local_ids[last], remote, remote_ids[last]))
-            return Planned(plans, tiles, int(local.lengths[_picks(local, local_ids, 1).rows].sum()))
-    except ValueError as error:
-        raise nixlInvalidParamError(error) from error
-    except peerlane.Error as error:
-        raise translated(error) from error
+            try:
+                return self._plan(writes, local, remote)
+            except ValueError:
+                # NIXL lets a destination be repeated, as a padding block is. peerlane writes no byte twice.
+                rows, _ = _checked_rows(local, remote)
+                last = _last_writes(remote if writes else local)
+                planned = self._plan(writes, local.at(last), remote.at(last))
+                return planned._replace(nbytes=int(local.prepared.lengths[rows].sum()), descriptors=len(rows))
+        except ValueError as error:
+            raise nixlInvalidParamError(error) from error
+        except peerlane.Error as error:
+            raise translated(error) from error
+
+    def _plan(self, writes: bool, local: Picks, remote: Picks) -> Planned:
+        copies: list[Copy] = []
+        columns = []
+        for tile in find_tiles(local, remote):
+            if tile.period > 1:
+                near, far = tile.local.columns(tile.period), tile.remote.columns(tile.period)
+                frame = self._frame(tile, int(near[0]), int(far[0]))
+                if frame and (indexed := _indexed(frame, near, far)):
+                    copies += indexed
+                    columns.append((frame, near, far))
+                    continue
+            copies += _id_by_id(tile.local, tile.remote)
+        plan = self._context.plan
+        plans = [plan(theirs, ours) if writes else plan(ours, theirs) for ours, theirs in copies]
+        return Planned(plans, sum(each.nbytes for each in plans), len(local.ids), columns)
+
+    def _frame(self, tile: Tile, near_column: int, far_column: int) -> Frame | None:
+        local, remote, period = tile
+        near = local.ids[::period].astype(np.int64) - near_column
+        far = remote.ids[::period].astype(np.int64) - far_column
+        known, key = self._frames.setdefault(local.prepared, {}), near.tobytes() + far.tobytes()
+        try:
+            return known[key]
+        except KeyError:
+            if len(known) >= MOST_FRAMES:
+                known.clear()
+            return known.setdefault(key, _find_frame(Picks(local.prepared, near), Picks(self._prepared, far)))
 
 
-def _find_tiles(local: Prepared, local_ids: Integers, remote: Prepared, remote_ids: Integers) -> list[Tile]:
-    if len(local_ids) != len(remote_ids) or len(local_ids) == 0:
-        raise nixlInvalidParamError(
-            f"a transfer needs as many local ids as remote ones, and some; "
-            f"it has {len(local_ids)} and {len(remote_ids)}"
-        )
-    tiles: list[Tile] = []
-    while len(local_ids):
-        if len(tiles) == MOST_TILES:
-            period, size = 1, len(local_ids)
-        elif (period := min(_count_in_first_row(local, local_ids), _count_in_first_row(remote, remote_ids))) > 1:
-            size = period * min(_count_repeats(local_ids, period), _count_repeats(remote_ids, period))
-        else:
-            size = _count_loners(local, local_ids, remote, remote_ids)
-        tiles.append(Tile(_picks(local, local_ids[:size], period), _picks(remote, remote_ids[:size], period)))
-        local_ids, remote_ids = local_ids[size:], remote_ids[size:]
-    return tiles
+def _find_frame(local: Picks, remote: Picks) -> Frame | None:
+    """From a tile's bases. Those need not be among its ids, so it is no error if they are unfit."""
+    try:
+        near_rows, far_rows = _checked_rows(local, remote)
+    except nixlInvalidParamError:
+        return None
+    near, far = local.prepared.lattice_of[near_rows], remote.prepared.lattice_of[far_rows]
+    if NO_LATTICE in near or NO_LATTICE in far:
+        return None
+    views = [(_rows_view(local.at(group)), _rows_view(remote.at(group))) for group in groups(near, far)]
+    dense = local.prepared.is_dense[near_rows] & remote.prepared.is_dense[far_rows]
+    return Frame(views, int(dense.sum()))
 
 
-def _last_writes(prepared: Prepared, ids: Integers) -> Integers:
-    """The positions of the ids whose descriptors do not come again."""
-    _, _, _, rows = _picks(prepared, ids, 1)
-    places = prepared.ranges[rows], prepared.offsets_of(ids, rows), prepared.lengths[rows]
-    _, from_the_end = np.unique(np.column_stack(places)[::-1], axis=0, return_index=True)
-    return np.sort(len(ids) - 1 - from_the_end)
+def _indexed(frame: Frame, near: Integers, far: Integers) -> list[Copy] | None:
+    try:
+        return [([ours[:, near]], [theirs[:, far]]) for ours, theirs in frame.views]
+    except IndexError:
+        return None  # The ids go on into the next rows.
 
 
-def _picks(prepared: Prepared, ids: Integers, period: int) -> Picks:
-    heads = ids[::period].astype(np.int64)
-    if heads.min() < 0 or heads.max() >= prepared.size:
-        wrong = heads[(heads < 0) | (heads >= prepared.size)][0]
-        raise nixlInvalidParamError(f"id {wrong} is out of range for a list of {prepared.size} descriptors")
-    steps = ids[:period] - heads[0] if period > 1 else NO_STEPS
-    return Picks(prepared, heads, steps, prepared.rows_of(heads))
+def _id_by_id(local: Picks, remote: Picks) -> Iterator[Copy]:
+    near_rows, far_rows = _checked_rows(local, remote)
+    near, far = local.prepared.lattice_of[near_rows], remote.prepared.lattice_of[far_rows]
+    in_pieces = (near == NO_LATTICE) | (far == NO_LATTICE)
+    near[in_pieces] = far[in_pieces] = NO_LATTICE
+    for group in groups(near, far):
+        if not in_pieces[group[0]]:
+            yield [_rows_view(local.at(group))[:, 0]], [_rows_view(remote.at(group))[:, 0]]
+            continue
+        ranges = local.prepared.ranges[near_rows[group]], remote.prepared.ranges[far_rows[group]]
+        parts = [group[part] for part in groups(*ranges)]
+        yield [_pieces(local.at(part)) for part in parts], [_pieces(remote.at(part)) for part in parts]
 
 
-def _count_in_first_row(prepared: Prepared, ids: Integers) -> int:
-    if not 0 <= ids[0] < prepared.size:
-        return 1
-    row = prepared.rows_of(ids[0])
-    start, end = int(prepared.starts[row]), int(prepared.ends[row])
-    look = FIRST_LOOK
-    while True:
-        outside = (ids[:look] < start) | (ids[:look] >= end)
-        if first := int(outside.argmax()):
-            return first
-        if look >= len(ids):
-            return len(ids)
-        look *= 8
+def _rows_view(picks: Picks) -> peerlane.View:
+    """[ids, blocks, bytes]: each descriptor, with some that follow it in its row. All are in one lattice."""
+    prepared, ids = picks
+    rows = prepared.rows_of(ids)
+    lattice = prepared.lattices[prepared.lattice_of[rows[0]]]
+    _, blocks, length = lattice.shape
+    positions = ids + prepared.origins[rows]
+    # Layers that follow each other in memory may have been joined into one row. This parts them again.
+    pitch = int(np.gcd.reduce(positions, initial=blocks))
+    return lattice.reshape(-1, pitch, length)[positions // pitch]
 
 
-def _count_repeats(ids: Integers, period: int) -> int:
-    """How many periods in a row have the steps of the first. Flat arrays are several times the fastest here."""
-    periods = len(ids) // period
-    if periods == 1:
-        return 1
-    shifts = ids[period : periods * period] - ids[: (periods - 1) * period]
-    changes = shifts[1:] != shifts[:-1]
-    changes[period - 1 :: period] = False
-    first = int(changes.argmax())
-    return first // period + 1 if changes[first] else periods
+def _pieces(picks: Picks) -> peerlane.View:
+    """All are in one registered range."""
+    prepared, ids = picks
+    rows = prepared.rows_of(ids)
+    whole = prepared.view_of_range(prepared.ranges[rows[0]])
+    return whole.pieces(prepared.offsets_of(ids, rows), prepared.lengths[rows])
 
 
-def _count_loners(local: Prepared, local_ids: Integers, remote: Prepared, remote_ids: Integers) -> int:
-    """How many ids come before two in a row that share their rows, where a new tile may begin."""
-    near, far = local.rows_of(local_ids[:FIRST_LOOK]), remote.rows_of(remote_ids[:FIRST_LOOK])
-    together = np.flatnonzero((near[1:] == near[:-1]) & (far[1:] == far[:-1]))
-    return max(int(together[0]), 1) if len(together) else len(local_ids)
-
-
-def _check_lengths(local: Picks, remote: Picks) -> None:
-    near, far = local.prepared.lengths[local.rows], remote.prepared.lengths[remote.rows]
+def _checked_rows(local: Picks, remote: Picks) -> tuple[Integers, Integers]:
+    for prepared, ids in (local, remote):
+        if len(wrong := ids[(ids < 0) | (ids >= prepared.size)]):
+            raise nixlInvalidParamError(f"id {wrong[0]} is out of range for {prepared.size} descriptors")
+    near_rows, far_rows = local.prepared.rows_of(local.ids), remote.prepared.rows_of(remote.ids)
+    near, far = local.prepared.lengths[near_rows], remote.prepared.lengths[far_rows]
     if (differ := near != far).any():
         at = differ.argmax()
         raise nixlInvalidParamError(
-            f"local descriptor {local.heads[at]} has {near[at]} bytes, "
-            f"but remote descriptor {remote.heads[at]} has {far[at]}"
+            f"local descriptor {local.ids[at]} has {near[at]} bytes, "
+            f"but remote descriptor {remote.ids[at]} has {far[at]}"
         )
+    return near_rows, far_rows
+
+
+def _last_writes(picks: Picks) -> Integers:
+    """The positions of the ids whose descriptors do not come again."""
+    prepared, ids = picks
+    rows = prepared.rows_of(ids)
+    places = np.column_stack([prepared.ranges[rows], prepared.offsets_of(ids, rows), prepared.lengths[rows]])
+    _, from_the_end = np.unique(places[::-1], axis=0, return_index=True)
+    return np.sort(len(ids) - 1 - from_the_end)

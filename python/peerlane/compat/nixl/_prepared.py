@@ -1,5 +1,6 @@
 """A prepared descriptor list: rows of evenly spaced descriptors, and the views that hold them."""
 
+from bisect import bisect_right
 from collections import deque
 from collections.abc import Iterator
 
@@ -26,9 +27,10 @@ class Prepared:
         addresses, self.lengths, devices, self.strides, self.counts = table.T.copy()
         spans = (self.counts - 1) * self.strides + self.lengths
         self.ranges, self.offsets = directory.locate(memory, addresses, spans, devices)
-        self.ends = np.cumsum(self.counts)
-        self.starts = self.ends - self.counts
-        self.size = int(self.ends[-1])
+        self.is_dense = self.strides == self.lengths
+        self.starts = np.cumsum(self.counts) - self.counts
+        self.size = int(self.counts.sum())
+        self._bounds = [*self.starts.tolist(), self.size]
         self._directory = directory
 
         self.lattices: list[peerlane.View] = []
@@ -37,7 +39,11 @@ class Prepared:
         self._find_lattices()
 
     def rows_of(self, ids: Integers) -> Integers:
-        return self.ends.searchsorted(ids, side="right")
+        return self.starts.searchsorted(ids, side="right") - 1
+
+    def row_around(self, descriptor: int) -> range:
+        following = bisect_right(self._bounds, descriptor)
+        return range(self._bounds[following - 1], self._bounds[following])
 
     def offsets_of(self, ids: Integers, rows: Integers) -> Integers:
         offsets: Integers = self.offsets[rows] + (ids - self.starts[rows]) * self.strides[rows]

@@ -64,7 +64,9 @@ class Remotes:
         name = _text(name)
         if name == self._own_name and name not in self._loaded:
             address = self._context.address
-            self._loaded.setdefault(name, Remote(name, address, self._context.connect(address), Directory([])))
+            self._loaded.setdefault(
+                name, Remote(name, address, self._context.connect(address), Directory([]))
+            )
         if remote := self._loaded.get(name):
             return remote
         raise nixlNotFoundError(f"no agent {name!r} is known; pass its metadata to add_remote_agent")
