@@ -28,7 +28,7 @@ OWNER = """
 
 
 def see(what, call, *arguments, **keywords):
-    """Prints the result if it is plain data, and otherwise its class. Of an error it prints NIXL's code too."""
+    """Prints the result if it is plain data, and otherwise its class. An error shows NIXL's code too."""
     try:
         result = call(*arguments, **keywords)
     except Exception as error:
@@ -185,7 +185,7 @@ class Decode:
             ("no ids", [], []),
             ("uneven ids", [0], [0, 1]),
             ("an id too large", [0, LAYERS * BLOCKS], [0, 1]),
-            ("a late id too large", ids_of([1, 2]) + [0, 0, 0, 0, 0, 0, 30, 30], ids_of([1, 2])),
+            ("a late id too large", [*ids_of([1, 2])[:-2], 127, 128], ids_of([1, 2])),
             ("a negative id", [0], [-1]),
             ("unequal lengths", [0], [LAYERS * BLOCKS]),
             ("ids with two axes", np.zeros((1, 1), np.int32), [0]),

@@ -8,7 +8,8 @@ from importlib.util import find_spec
 
 import pytest
 
-from support import REPOSITORY
+from support import REPOSITORY, run_python
+from test_simulated import SIMULATOR, needs_simulator
 
 
 def run_isolated(script, *arguments, **env):
@@ -31,6 +32,14 @@ def test_one_script_sees_the_same(seen_with_nixl, lane):
     seen = run_isolated("tests/python/nixl_script.py", "peerlane.compat.nixl", PEERLANE_LANES=f"local,{lane}")
     assert seen.splitlines() == seen_with_nixl.splitlines()
     assert "scattered blocks: DONE, 6144 bytes in 12" in seen
+
+
+@needs_simulator
+def test_gpu_memory_on_the_simulated_driver():
+    tests = REPOSITORY / "tests/python/test_nixl.py"
+    env = {"LD_LIBRARY_PATH": SIMULATOR, "PEERLANE_SIM_MACHINE": "single"}
+    result = run_python("-m", "pytest", "-q", tests, "-k", "from_a_gpu", env=env, timeout=250)
+    assert "2 passed" in result.stdout, result.stdout + result.stderr
 
 
 def test_the_example():

@@ -14,6 +14,7 @@ ENVIRONMENT = {
     "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",
     "OMP_NUM_THREADS": "1",
+    "TORCH_COMPILE_DISABLE": "1",
     "VLLM_NO_USAGE_STATS": "1",
     "DO_NOT_TRACK": "1",
     "HF_HUB_OFFLINE": "1",
@@ -25,7 +26,7 @@ ENVIRONMENT = {
 
 class Result(NamedTuple):
     tokens: list[int]
-    received: int  # Prompt tokens that the engine did not compute.
+    computed: int  # The tokens that went through this engine's model.
     params: dict | None
 
 
@@ -59,24 +60,19 @@ class Engine:
         self._process.kill()
         self._process.join()
 
-    def submit(self, prompt, tokens, params=None):
-        self._pipe.send(("submit", prompt, tokens, params))
-
-    def result(self):
-        assert self._pipe.poll(PATIENCE), "the engine does not answer"
-        return self._pipe.recv()
-
-    def generate(self, *request):
-        self.submit(*request)
-        return self.result()
+    def generate(self, prompt, tokens, params):
+        return self._ask("generate", prompt, tokens, params)
 
     def on_workers(self, method):
-        self._pipe.send(("on_workers", method))
-        return self.result()
+        return self._ask("on_workers", method)
 
     def blocks_in_use(self):
-        self._pipe.send(("blocks_in_use",))
-        return self.result()
+        return self._ask("blocks_in_use")
+
+    def _ask(self, *request):
+        self._pipe.send(request)
+        assert self._pipe.poll(PATIENCE), "the engine does not answer"
+        return self._pipe.recv()
 
 
 def _free_port():
@@ -86,7 +82,7 @@ def _free_port():
 
 def _serve(pipe, transfer, ranks):
     os.environ.update(ENVIRONMENT, VLLM_NIXL_SIDE_CHANNEL_PORT=str(_free_port()))
-    import plain_kernels  # noqa: F401
+    import plain_kernels  # noqa: F401, I001 - it must come before vLLM's worker
     from vllm import LLM, SamplingParams
 
     engine = LLM(
@@ -111,7 +107,8 @@ def _serve(pipe, transfer, ranks):
         for output in engine.step():
             if output.finished:
                 tokens = list(output.outputs[0].token_ids)
-                pipe.send(Result(tokens, output.num_cached_tokens, output.kv_transfer_params))
+                computed = engine.collective_rpc("take_computed_tokens")[0]
+                pipe.send(Result(tokens, computed, output.kv_transfer_params))
         if not pipe.poll(0.01):
             continue
         try:
@@ -119,7 +116,7 @@ def _serve(pipe, transfer, ranks):
         except EOFError:
             return engine.engine_core.shutdown()
         match request:
-            case "submit", prompt, tokens, params:
+            case "generate", prompt, tokens, params:
                 extra = {"kv_transfer_params": params}
                 sampling = SamplingParams(temperature=0, max_tokens=tokens, ignore_eos=True, extra_args=extra)
                 engine.add_request(uuid.uuid4().hex, prompt, sampling)

@@ -20,6 +20,16 @@ from vllm.v1.worker.cpu_worker import CPUWorker  # noqa: E402
 class Worker(CPUWorker):
     """Naming this class makes a worker's own process import the module."""
 
+    computed_tokens = 0
+
+    def execute_model(self, scheduled):
+        self.computed_tokens += scheduled.total_num_scheduled_tokens
+        return super().execute_model(scheduled)
+
+    def take_computed_tokens(self):
+        count, self.computed_tokens = self.computed_tokens, 0
+        return count
+
     def zero_cache(self):
         for tensor in get_kv_transfer_group().connector_worker.device_kv_caches.values():
             tensor.zero_()

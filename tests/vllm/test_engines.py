@@ -43,8 +43,8 @@ def pulling():
 
 
 def assert_decoded_from_the_cache(result, expectation):
-    length, tokens = expectation
-    assert result.received >= length - 1
+    _, tokens = expectation
+    assert result.computed == NEW_TOKENS
     assert result.tokens == tokens
 
 
@@ -85,7 +85,6 @@ def test_a_spoiled_cache_is_noticed(pulling, expected):
 def test_two_ranks_each_read_half_the_heads_over_tcp(pulling, expected):
     (prefill, _), prompt = pulling, PROMPTS[0]
     with Engine("kv_consumer", lanes="tcp", ranks=2) as decode:
-        decode.blocks_in_use()  # It has started.
         params = prefill.generate(prompt, 1, FOR_DECODE).params
         assert_decoded_from_the_cache(decode.generate(prompt, NEW_TOKENS, params), expected[prompt])
         assert bytes_by_lane(decode) == [{"tcp": cache_bytes(expected[prompt][0]) // 2}] * 2
@@ -98,7 +97,8 @@ def test_decode_computes_the_prompt_itself_once_prefill_has_died(pulling, expect
     assert_decoded_from_the_cache(decode.generate(prompt, NEW_TOKENS, first), expected[prompt])
     prefill.kill()
     decode.on_workers("zero_cache")
-    assert decode.generate(prompt, NEW_TOKENS, second).tokens == expected[prompt][1]
+    result, (length, tokens) = decode.generate(prompt, NEW_TOKENS, second), expected[prompt]
+    assert (result.tokens, result.computed) == (tokens, length + NEW_TOKENS - 1)
     assert_blocks_are_freed(decode)
 
 

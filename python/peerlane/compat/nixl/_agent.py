@@ -88,7 +88,7 @@ class nixl_agent:
     def register_memory(
         self, reg_list: Any, mem_type: str | None = None, backends: Sequence[str] = ()
     ) -> nixlRegDList:
-        """The caller keeps the memory alive. Register a cache's layers in one call, so that one copy spans them."""
+        """The caller keeps the memory alive. One copy can span the layers that one call registers."""
         descs = required(nixlRegDList, self.get_reg_descs(reg_list, mem_type))
         self._check_backends(backends)
         if not self.backends:
@@ -128,7 +128,7 @@ class nixl_agent:
     def prep_xfer_dlist(
         self, agent_name: Name, xfer_list: Any, mem_type: str | None = None, backends: Sequence[str] = ()
     ) -> nixl_prepped_dlist_handle:
-        """Besides the forms of `get_xfer_descs`, it takes an array of (address, length, device, stride, count)."""
+        """Takes what `get_xfer_descs` does, or an array of (address, length, device, stride, count)."""
         self._check_backends(backends)
         remote = None if agent_name in ("NIXL_INIT_AGENT", "") else self._remotes[agent_name]
         if isinstance(xfer_list, np.ndarray) and xfer_list.shape[1:] == (5,):

@@ -140,7 +140,7 @@ def _rows_view(picks: Picks) -> peerlane.View:
     """[ids, blocks, bytes]: each descriptor, with some that follow it in its row. All are in one lattice."""
     prepared, ids = picks
     rows = prepared.rows_of(ids)
-    lattice = prepared.lattices[prepared.lattice_of[rows[0]]]
+    lattice = prepared.lattices[int(prepared.lattice_of[rows[0]])]
     _, blocks, length = lattice.shape
     positions = ids + prepared.origins[rows]
     # Layers that follow each other in memory may have been joined into one row. This parts them again.
@@ -176,5 +176,5 @@ def _last_writes(picks: Picks) -> Integers:
     prepared, ids = picks
     rows = prepared.rows_of(ids)
     places = np.column_stack([prepared.ranges[rows], prepared.offsets_of(ids, rows), prepared.lengths[rows]])
-    _, from_the_end = np.unique(places[::-1], axis=0, return_index=True)
+    from_the_end: Integers = np.unique(places[::-1], axis=0, return_index=True)[1]
     return np.sort(len(ids) - 1 - from_the_end)

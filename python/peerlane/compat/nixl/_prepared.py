@@ -39,7 +39,8 @@ class Prepared:
         self._find_lattices()
 
     def rows_of(self, ids: Integers) -> Integers:
-        return self.starts.searchsorted(ids, side="right") - 1
+        following: Integers = self.starts.searchsorted(ids, side="right")
+        return following - 1
 
     def row_around(self, descriptor: int) -> range:
         following = bisect_right(self._bounds, descriptor)
@@ -50,7 +51,7 @@ class Prepared:
         return offsets
 
     def view_of_range(self, number: int) -> peerlane.View:
-        bank, member = self._directory.members[number].tolist()
+        bank, member = map(int, self._directory.members[number])
         return self._directory.banks[bank].view[member]
 
     def _find_lattices(self) -> None:

@@ -42,7 +42,7 @@ class Tile(NamedTuple):
 
 def find_tiles(local: Picks, remote: Picks) -> Iterator[Tile]:
     for _ in range(MOST_TILES):
-        period = min(_count_in_first_row(local), _count_in_first_row(remote))
+        period = min(_guess_period(local), _guess_period(remote))
         if period > 1:
             size = period * min(_count_repeats(local.ids, period), _count_repeats(remote.ids, period))
         else:
@@ -55,7 +55,8 @@ def find_tiles(local: Picks, remote: Picks) -> Iterator[Tile]:
     yield Tile(local, remote, 1)
 
 
-def _count_in_first_row(picks: Picks) -> int:
+def _guess_period(picks: Picks) -> int:
+    """How many ids come before the next layer's, which is as a rule in another row."""
     prepared, ids = picks
     if not 0 <= (first := int(ids[0])) < prepared.size:
         return 1
@@ -67,7 +68,18 @@ def _count_in_first_row(picks: Picks) -> int:
             return count
         if look >= len(ids):
             return len(ids)
+        if period := _period_within_row(front - row.start):
+            return period
         look *= 8
+
+
+def _period_within_row(columns: Integers) -> int | None:
+    """Where adjacent layers have become one row, the next begins with a leap past all earlier ids."""
+    half = len(columns) // 2
+    highest = np.maximum.accumulate(columns[1:half])
+    leaps = np.flatnonzero(columns[2 : half + 1] - columns[0] > highest) + 2
+    likely = leaps[columns[2 * leaps - 1] - columns[leaps] == columns[leaps - 1] - columns[0]]
+    return next((p for p in likely.tolist() if _count_repeats(columns, p) == len(columns) // p), None)
 
 
 class _Scratch(threading.local):
