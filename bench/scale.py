@@ -88,11 +88,12 @@ def peers(ctx: peerlane.Context, second: ProcessPoolExecutor, options: argparse.
     )
 
 
-def share_rows(count: int, size: int, lane: str) -> str:
-    """A pattern of `size` bytes, `count` times over."""
+def share_rows(count: int, size: int, lane: str, apart: bool = False) -> str:
+    """A pattern of `size` bytes, `count` times over. Unless they are `apart`, the rows share their memory."""
     ctx = peerlane.Context(lanes=lane)
     _kept.append(ctx)
-    return ctx.register_memory(np.broadcast_to(pattern(size), (count, size))).share()
+    rows = np.broadcast_to(pattern(size), (count, size))
+    return ctx.register_memory(rows.copy() if apart else rows).share()
 
 
 def timed(work: Callable[[], object]) -> float:
@@ -112,7 +113,9 @@ def runs(ctx: peerlane.Context, second: ProcessPoolExecutor, options: argparse.N
     for blocks in (512, 5120):
         shape = (160, blocks, 16, 2, 256)
         layer = blocks * 16 * 2 * 256
-        far = ctx.open(second.submit(share_rows, 160, layer, options.lane).result()).reshape(shape)
+        # Or the smaller source would fit into the cache, and the larger one not.
+        token = second.submit(share_rows, 160, layer, options.lane, apart=True).result()
+        far = ctx.open(token).reshape(shape)
         fetched = np.zeros((160, blocks, 16, 256), np.uint8)
         near, ids = ctx.register_memory(fetched), np.random.default_rng(2).permutation(blocks)
         seconds = statistics.median(
