@@ -140,14 +140,16 @@ extern "C" __global__ void __launch_bounds__(shuttle_threads) peerlane_shuttle_o
 }
 
 extern "C" __global__ void __launch_bounds__(shuttle_threads) peerlane_shuttle_in(const ShuttleJob job) {
-  let_next_kernel_begin();
   if (job.stamp_address != 0 && threadIdx.x == 0) {
     while (acquire(job.stamp_address) != job.stamp && acquire(job.ready) < job.number) {
     }
   }
   __syncthreads();
+  const bool is_last = shuttle_and_count(job);
+  // No sooner, since the application's next kernel may read its weights before it waits for this one.
+  let_next_kernel_begin();
   // Whoever reads this GPU's memory does so through its L2 cache, where the count has put the bytes.
-  if (shuttle_and_count(job)) raise(job.ended, job.number);
+  if (is_last) raise(job.ended, job.number);
 }
 
 }  // namespace peerlane::copier::kernel

@@ -28,7 +28,8 @@ class Departure final : public Send, public sync::Watcher::Entry {
     // First, since the answer may come just before the goodbye.
     const bool is_lost = posting().peer->is_lost();
     const bool is_packed = flag->baton().packed >= number() && flag->baton().ready.reached(number());
-    if (is_packed && is_taken()) return true;
+    was_taken_ = flag->baton().taken >= number() && flag->baton().disputed < number();
+    if (is_packed && was_taken_) return true;
     if (!is_packed && fault_.has_faulted()) fail(*fault_.failure());
     if (is_lost || is_answered) return is_packed || fault_.failure();
     if ((status()->has_failed() || cause_to_stop()) && !std::exchange(is_withdrawn, true))
@@ -38,15 +39,15 @@ class Departure final : public Send, public sync::Watcher::Entry {
 
   void proceed() override {
     const os::OrderedByPeer after_its_reads{};
-    if (!is_answered && !is_taken()) fail(posting().peer->loss());
+    if (!is_answered && !was_taken_) fail(posting().peer->loss());
   }
 
  private:
   std::uint64_t number() const { return flag->name().value; }
-  bool is_taken() const { return flag->baton().taken >= number() && flag->baton().disputed < number(); }
 
   Shuttle shuttle_;
   copier::FaultCheck fault_;
+  bool was_taken_ = false;
 };
 
 }  // namespace
@@ -59,7 +60,8 @@ transfer::SharedStatus send_by_shuttle(const Services& services, Sender& sender,
   std::optional<Sender::LentFlag> flag = sender.lend_flag(stream.gpu);
   std::optional<Shuttle> shuttle = flag ? Shuttle::prepare(stream.gpu) : std::nullopt;
   auto slot = shuttle ? sender.outbox().reserve(wire::Parcel::with_stamp(bytes), stream.gpu) : std::nullopt;
-  if (!slot) return nullptr;
+  // A peer that was given up may yet read the slots that this has freed.
+  if (!slot || sender.peer()->is_lost()) return nullptr;
 
   transfer::Traffic& traffic = services.engine.traffic();
   Passes passes = Passes::take(traffic, *posting.view);
