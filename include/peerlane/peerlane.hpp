@@ -6,5 +6,6 @@
 #include "peerlane/context.hpp"
 #include "peerlane/error.hpp"
 #include "peerlane/log.hpp"
+#include "peerlane/network.hpp"
 #include "peerlane/peer_access.hpp"
 #include "peerlane/topology.hpp"
