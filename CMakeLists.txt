@@ -4,6 +4,7 @@ project(peerlane VERSION 0.1.0 LANGUAGES CXX
 
 option(PEERLANE_CUDA "Compile the GPU kernel, if nvcc is found" ON)
 option(PEERLANE_CLI "Build the peerlane command" ON)
+option(PEERLANE_NCCL "Build the NCCL plugin" ON)
 option(PEERLANE_PYTHON "Build the Python package" OFF)
 option(PEERLANE_EXAMPLES "Build the examples" OFF)
 option(PEERLANE_TESTS "Build the tests" OFF)
@@ -23,6 +24,9 @@ if(PEERLANE_TESTS)
 endif()
 
 add_subdirectory(src)
+if(PEERLANE_NCCL)
+  add_subdirectory(plugins/nccl)
+endif()
 if(PEERLANE_CLI)
   add_subdirectory(cli)
 endif()

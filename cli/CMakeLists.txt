@@ -53,9 +53,16 @@ add_library(peerlane_commands STATIC
 target_include_directories(peerlane_commands PUBLIC . ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(peerlane_commands PUBLIC peerlane_static fmt::fmt PRIVATE nlohmann_json::nlohmann_json)
 
-add_executable(peerlane_cli main.cpp bench/command.cpp doctor/command.cpp latency/command.cpp topo/command.cpp)
-target_link_libraries(peerlane_cli PRIVATE peerlane_commands CLI11::CLI11)
+add_executable(peerlane_cli main.cpp bench/command.cpp doctor/command.cpp latency/command.cpp nccl_env.cpp
+                            topo/command.cpp)
+target_link_libraries(peerlane_cli PRIVATE peerlane_commands CLI11::CLI11 nlohmann_json::nlohmann_json)
 set_target_properties(peerlane_cli PROPERTIES OUTPUT_NAME peerlane)
+
+file(RELATIVE_PATH libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+set_source_files_properties(nccl_env.cpp PROPERTIES COMPILE_DEFINITIONS PEERLANE_LIBRARIES_FROM_COMMANDS="${libraries}")
+if(TARGET peerlane_nccl)
+  add_dependencies(peerlane_cli peerlane_nccl)
+endif()
 
 if(NOT SKBUILD)
   install(TARGETS peerlane_cli)

@@ -19,6 +19,7 @@ void add_route_command(CLI::App& app);
 void add_doctor_command(CLI::App& app);
 void add_bench_command(CLI::App& app);
 void add_latency_command(CLI::App& app);
+void add_nccl_env_command(CLI::App& app);
 
 /// An option whose text `parse` turns into the value of `target`.
 template <typename Target, typename Parse>

@@ -20,6 +20,7 @@ int run(int argc, char** argv) {
   peerlane::cli::add_doctor_command(app);
   peerlane::cli::add_bench_command(app);
   peerlane::cli::add_latency_command(app);
+  peerlane::cli::add_nccl_env_command(app);
   try {
     app.parse(argc, argv);
   } catch (const CLI::RuntimeError& error) {

@@ -5,6 +5,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 build=${PEERLANE_BUILD:-build/dev}
 tests=$build/tests/peerlane_tests
+nccl_tests=$build/tests/nccl/peerlane_nccl_tests
 export PEERLANE_TEST_LANE=rdma
 
 if [[ ${1:-} == --in-guest ]]; then
@@ -15,12 +16,15 @@ if [[ ${1:-} == --in-guest ]]; then
   filter=$(printf 'Host/%s.*/rdma_*:' Conformance '*LargeCopy' ViewProperty '*RevokeRace' MessageMatrix MessageOrder \
     FarSignal Loss)
   PEERLANE_TEST_APART=ipv4 "$tests" --gtest_filter="$filter"
+  PEERLANE_TEST_APART=ipv4 "$nccl_tests" \
+    --gtest_filter='NcclTable.*/11:NcclMessages.ShortOnes*:NcclLoss.AKilled*:NcclClosing.AReceiver*'
   # The bridge loses everything after the first MiB.
   PEERLANE_TEST_CUT="nft 'add table bridge cut; add chain bridge cut through { type filter hook forward priority 0; };
                           add rule bridge cut through quota over 1 mbytes drop'" \
     PEERLANE_TEST_MEND="nft delete table bridge cut" "$tests" --gtest_filter='RealRdma.*'
 elif grep -qs ACTIVE /sys/class/infiniband/*/ports/*/state; then
   "$tests" --gtest_filter='*/rdma_*:RealRdma.*'
+  "$nccl_tests" --gtest_filter='Nccl*'
 else
   scripts/install-deps.sh rdma
   SOFTROCE_TIMEOUT=${SOFTROCE_TIMEOUT:-1500} scripts/softroce-run scripts/check-rdma.sh --in-guest

@@ -66,6 +66,11 @@ def public_fault(includer: str, header: str) -> str | None:
     return None
 
 
+def plugin_fault(header: str) -> str | None:
+    is_internal = ".." in header or ("/" in header and header.partition("/")[0] in RANK)
+    return "a plugin uses only the public API; add to that what it lacks" if is_internal else None
+
+
 def faults(root: Path) -> Iterator[str]:
     for path in sorted((root / "src").rglob("*")):
         if path.suffix not in {".cpp", ".hpp", ".cu", ".cuh"}:
@@ -78,6 +83,11 @@ def faults(root: Path) -> Iterator[str]:
         for number, header in includes(path):
             if fault := source_fault(folder, header):
                 yield f"{name}:{number}: {header}: {fault}"
+
+    for path in sorted((root / "plugins").rglob("*.[ch]pp")):
+        for number, header in includes(path):
+            if fault := plugin_fault(header):
+                yield f"{path.relative_to(root)}:{number}: {header}: {fault}"
 
     for path in sorted((root / "include").rglob("*.hpp")):
         for number, header in includes(path):

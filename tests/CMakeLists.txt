@@ -68,5 +68,8 @@ if(PEERLANE_FATBIN)
 endif()
 
 add_subdirectory(chaos)
+if(TARGET peerlane_nccl)
+  add_subdirectory(nccl)
+endif()
 
 include(suites.cmake)

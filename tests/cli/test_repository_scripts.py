@@ -20,6 +20,8 @@ ROOT = Path(__file__).resolve().parents[2]
         ("src/os/a.cpp", '"../wire/frame.hpp"', False),
         ("src/transfer/a.cpp", "<peerlane/view.hpp>", False),
         ("src/unheard_of/a.cpp", "<vector>", False),
+        ("plugins/nccl/a.cpp", '"peerlane/view.hpp"', True),
+        ("plugins/nccl/a.cpp", '"os/fd.hpp"', False),
         ("include/peerlane/view.hpp", "<string_view>", True),
         ("include/peerlane/view.hpp", "<cuda.h>", False),
         ("include/peerlane/error.hpp", '"peerlane/view.hpp"', False),

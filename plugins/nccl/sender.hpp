@@ -1,0 +1,61 @@
+#pragma once
+
+#include <deque>
+
+#include "connection.hpp"
+
+namespace peerlane::nccl {
+
+class Sender final : public Connection {
+ public:
+  /// Greets a listener, and does not wait for its answer.
+  Sender(std::shared_ptr<Network> network, const Peer& peer, Id listener);
+  ~Sender() override;
+
+  /// Null if the message cannot go yet. An empty one needs no registration.
+  Request* send(void* data, std::size_t bytes, const Registration* registration);
+
+ private:
+  struct Message {
+    Buffer buffer;
+    const Registration* registration;
+  };
+
+  /// Messages that will go as one put.
+  struct Batch {
+    std::vector<Request*> requests;
+    std::vector<View> sources;
+    std::vector<View> destinations;
+    std::string notes;
+    std::size_t bytes = 0;
+  };
+
+  void advance(Request& request) override;
+  void read_mail();
+
+  Request* send_where_wanted(const Message& message, const Note& wish);
+  Request* run_ahead(const Message& message);
+  /// Adds it to the batch, to go to the note's offset. The note follows it.
+  Request* put(const Message& message, Id share, Note note);
+  void start_batch_if_due();
+  void start_batch();
+  /// For what is done once its note has gone.
+  Request* send_note(const Message& message, Note note, std::string_view body);
+
+  /// Null while it is being opened.
+  const View* far_memory(Id share);
+
+  std::uint64_t sent_ = 0;
+  /// For the messages from `sent_` on.
+  std::deque<Note> wishes_;
+  std::unordered_map<Id, View> opened_;
+  Batch batch_;
+  bool has_named_route_ = false;
+
+  Id spool_ = 0;
+  std::uint64_t spool_bytes_ = 0;
+  std::uint64_t spool_filled_ = 0;
+  std::uint64_t spool_freed_ = 0;
+};
+
+}  // namespace peerlane::nccl
