@@ -1,12 +1,12 @@
 #!/usr/bin/env bash
 # Measures the speed targets on whatever hardware is present.
 #
-#   bench/targets.sh [ID...]     of G1 G4 G5 G6 G7 H1 H3 N1 N4 S1 S2 S3; all by default
+#   bench/targets.sh [ID...]     of G1 G4 G5 G6 G7 H1 H3 N1 N3 N4 S1 S2 S3; all by default
 #
 #   PEERLANE_COMMAND   the command (default: the one that `make demo` builds)
 #   BENCH_OPTIONS      added to every `peerlane bench`, such as --json
 #   BENCH_TIMEOUT      seconds for each run (default: 120)
-#   PYTHON             an interpreter with peerlane and PyTorch, for S1 and S2; G1 then also runs on PyTorch's tensors
+#   PYTHON             an interpreter with peerlane and PyTorch, for N3, S1 and S2; G1 then also runs on PyTorch's tensors
 #   CHANNEL_LATENCY    the program for G7 (default: the one that `make dev` builds)
 #   UCX_PERFTEST       the program that H3 is compared with (default: ucx_perftest, if it is installed)
 
@@ -16,7 +16,7 @@ set -uo pipefail
 here=$(dirname "$0")
 command=${PEERLANE_COMMAND:-$here/../build/release/cli/peerlane}
 read -ra options <<<"${BENCH_OPTIONS:-}"
-all_ids=(G1 G4 G5 G6 G7 H1 H3 N1 N4 S1 S2 S3)
+all_ids=(G1 G4 G5 G6 G7 H1 H3 N1 N3 N4 S1 S2 S3)
 caches=(kv-8b kv-70b-tp8 kv-reshard)
 failed=0
 
@@ -41,6 +41,12 @@ has_gpu() {
   fi
   [[ $trial == *'"device": "cuda'* ]] && return
   echo "No GPU can be used, so what needs one is skipped."
+  return 1
+}
+
+has_python() {
+  [[ -n ${PYTHON:-} ]] && return
+  echo "PYTHON is not set, so this is skipped."
   return 1
 }
 
@@ -106,6 +112,11 @@ N1() {
   has_gpu && over_tcp cuda:0
 }
 
+N3() {
+  echo "NCCL through the plugin, 256 MiB. Must: 0.95 times NCCL's own sockets at their best tuning."
+  has_python && has_gpu && run "$PYTHON" "$here/nccl_plugin.py" --peerlane "$command"
+}
+
 N4() {
   echo "RDMA between two processes. Must: at most 8 work requests for each MiB."
   # Only a usable port has no obstacle.
@@ -118,10 +129,7 @@ N4() {
 }
 
 at_scale() {
-  if [[ -z ${PYTHON:-} ]]; then
-    echo "PYTHON is not set, so this is skipped."
-    return
-  fi
+  has_python || return
   for lane in shm tcp; do run "$PYTHON" "$here/scale.py" "$@" --lane $lane; done
 }
 
