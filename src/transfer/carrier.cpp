@@ -36,7 +36,8 @@ bool Carrier::exchange(const Chunk& chunk) {
   bool is_in_step = true;
   if (relay_) {
     is_in_step = exchange_through_relay(chunk);
-  } else if (lane_ != Lane::rdma || chunk.range.bytes <= route::thresholds::rdma_inline_chunk) {
+  } else if (lane_ != Lane::rdma ||
+             (chunk.range.bytes <= route::thresholds::rdma_inline_chunk && !shuns_staging(*chunk.leg))) {
     is_in_step = exchange_in_channel(chunk);
   } else if (rdma_.exchange(link_, chunk, [&](wire::Carriage carriage) { ask(chunk, carriage); })) {
     last_transfer_ = chunk.leg->serial;

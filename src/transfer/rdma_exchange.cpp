@@ -79,9 +79,9 @@ route::Remark not_one_sided(const Error& error, const copier::Operand& operand) 
 
 bool has_long_runs(const Chunk& chunk) {
   const Leg& leg = *chunk.leg;
-  return !leg.near_regions.empty() &&
-         std::min({chunk.range.bytes, leg.near.sequence.mean_run(), leg.far.sequence.mean_run()}) >=
-             route::thresholds::one_sided_run;
+  const std::uint64_t run =
+      std::min({chunk.range.bytes, leg.near.sequence.mean_run(), leg.far.sequence.mean_run()});
+  return !leg.near_regions.empty() && (run >= route::thresholds::one_sided_run || shuns_staging(leg));
 }
 
 /// Without taking a reference, which would hold up the end of another transfer.
@@ -178,7 +178,7 @@ bool answer_one_sided(Link& link, const ServedView& view, const wire::ChunkReque
     // The packed chunk that follows says why.
     admission.is_declined =
         choose_staging(operand, end.connection.port()).residence == route::Residence::pinned ||
-        operand.sequence.mean_run() < route::thresholds::one_sided_run / 2;
+        (operand.use_sms && operand.sequence.mean_run() < route::thresholds::one_sided_run / 2);
     if (!admission.is_declined) {
       for (const verbs::Key& key :
            keys_for(view.regions(), operand.sequence, {request.from, request.bytes},
@@ -215,6 +215,10 @@ bool answer_packed(Link& link, const ServedView& view, const wire::ChunkRequest&
 }
 
 }  // namespace
+
+bool shuns_staging(const Leg& leg) {
+  return !leg.near.use_sms && leg.bytes() > 0 && (leg.near.on_gpu() || leg.far.on_gpu());
+}
 
 bool RdmaAsker::exchange(Link& link, const Chunk& chunk, const Ask& ask) {
   const Leg& leg = *chunk.leg;

@@ -36,4 +36,8 @@ void answer_by_rdma(Link& link, const wire::ChunkRequest& request,
 /// Adds what the link's queue pair has posted since the last call to its rail's count.
 void count_work_requests(Link& link);
 
+/// Without the SMs, each of a GPU's runs would be staged by a call of its own. A work request costs less, and
+/// needs no stream, so even short runs go one-sided.
+bool shuns_staging(const Leg& leg);
+
 }  // namespace peerlane::transfer

@@ -87,7 +87,7 @@ void end_spinning_kernel() {
   kernel_spins.notify_all();
 }
 
-TEST_F(GpuNcclRdma, CarriesGpuMemoryWithNoKernelWhileAStreamIsBusy) {
+TEST_F(GpuNcclRdma, CarriesGpuMemoryWithNoGpuWorkWhileAStreamIsBusy) {
   Rank sender;
   Rank receiver;
   for (Rank* rank : {&sender, &receiver}) {
@@ -97,13 +97,15 @@ TEST_F(GpuNcclRdma, CarriesGpuMemoryWithNoKernelWhileAStreamIsBusy) {
   join(sender, receiver, abi::cuda_pointers, abi::cuda_pointers);
   // As NCCL's low-latency protocol has it.
   join(sender, receiver, abi::host_pointers, abi::cuda_pointers);
-  const auto launches = [] { return sim::counters().kernel_launches; };
-  const std::uint64_t earlier = sender.call(launches) + receiver.call(launches);
+  const auto gpu_work = [] { return sim::counters().kernel_launches + sim::counters().engine_copies; };
+  const std::uint64_t earlier = sender.call(gpu_work) + receiver.call(gpu_work);
 
   for (Rank* rank : {&sender, &receiver}) rank->call([] { launch_spinning_kernel(); });
   stream(sender, receiver, every_size);
   for (Rank* rank : {&sender, &receiver}) rank->call([] { end_spinning_kernel(); });
-  EXPECT_EQ(sender.call(launches) + receiver.call(launches), earlier);
+  // The test itself fills or reads each message at three of the four ends.
+  const std::uint64_t own = 3 * (every_size.size() - std::ranges::count(every_size, 0));
+  EXPECT_EQ(sender.call(gpu_work) + receiver.call(gpu_work), earlier + own);
   const auto to_gpu = [] {
     return sim::verbs::take_counters("sim0").bytes_to_gpu + sim::verbs::take_counters("sim1").bytes_to_gpu;
   };
