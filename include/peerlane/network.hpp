@@ -35,6 +35,11 @@ PEERLANE_API std::vector<NetworkPort> network_ports(const Context& context);
 PEERLANE_API std::optional<std::string> gpudirect_obstacle(const Context& context, const NetworkPort& port,
                                                            std::optional<int> gpu = {});
 
+/// Why the connection by which this handle came has ended, if it has. Two contexts that have each dialled
+/// have two, and the peer is lost only with the last; but the notices that were on their way on this one are
+/// gone.
+PEERLANE_API std::optional<std::string> connection_loss(const Peer& peer);
+
 /// Writes an address into as few bytes as `into` has, and pads them. 44 bytes hold one IPv4 endpoint and 56
 /// one of IPv6; those that do not fit are left out, but still become rails once the peer has connected.
 /// Throws `std::invalid_argument` if none fits. The result is as secret as the address.

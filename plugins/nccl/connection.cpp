@@ -2,8 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
-
 #include "peerlane/error.hpp"
 #include "report.hpp"
 
@@ -27,8 +25,7 @@ Connection::Connection(std::shared_ptr<Network> network, const Peer& peer, Id fa
     : network_(std::move(network)), peer_(peer), far_end_(far_end), mailbox_(network_->switchboard(), peer) {}
 
 Registration Connection::register_memory(const Buffer& buffer) {
-  if (buffer.is_on_gpu && std::ranges::none_of(Network::devices(), &NetDevice::reaches_gpu))
-    throw std::invalid_argument("GPU memory was registered, and no device has GPUDirect");
+  if (buffer.is_on_gpu) network_->require_gpudirect();
   return {buffer, network_->hold(buffer)};
 }
 
@@ -74,10 +71,13 @@ void Connection::hang_up(std::string_view cause) noexcept {
 }
 
 std::optional<Mail> Connection::next_mail() {
+  // Asked first, since what has come before the loss still counts.
+  std::optional<std::string> loss = connection_loss(peer_);
   std::optional<Mail> mail = mailbox_.next();
   for (; mail && mail->note.kind == Note::Kind::closed; mail = mailbox_.next()) {
     if (!why_closed_) why_closed_ = mail->body;
   }
+  if (!mail && !why_closed_) why_closed_ = std::move(loss);
   return mail;
 }
 

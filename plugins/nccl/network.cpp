@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "environment.hpp"
 #include "peerlane/error.hpp"
 #include "report.hpp"
@@ -43,10 +45,12 @@ std::vector<NetDevice> find_devices(const Context& context) {
 }  // namespace
 
 std::shared_ptr<Network> Network::join() {
-  const std::lock_guard lock(shared().mutex);
+  std::unique_lock lock(shared().mutex);
   std::shared_ptr<Network> network = shared().network.lock();
   if (!network) shared().network = network = std::make_shared<Network>();
   if (shared().devices.empty()) shared().devices = find_devices(network->context());
+  lock.unlock();
+  network->try_gpudirect();
   return network;
 }
 
@@ -64,6 +68,20 @@ const NetDevice& Network::device(int number) {
 }
 
 Network::Network() : context_(options_from_environment()) {}
+
+bool Network::try_gpudirect() {
+  const auto passes = [&](const NetDevice& device) {
+    return device.reaches_gpu && !gpudirect_obstacle(context_, device);
+  };
+  return std::ranges::count_if(devices(), passes) > 0;
+}
+
+void Network::require_gpudirect() {
+  if (!try_gpudirect()) {
+    throw std::invalid_argument(
+        "GPU memory was registered, and no device has GPUDirect for this GPU; set NCCL_NET_GDR_LEVEL=LOC");
+  }
+}
 
 Region Network::hold(const Buffer& buffer) {
   const std::lock_guard lock(mutex_);

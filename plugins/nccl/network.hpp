@@ -39,6 +39,9 @@ class Network {
   Context& context() { return context_; }
   Switchboard& switchboard() { return switchboard_; }
 
+  /// Throws unless a device reaches the calling thread's GPU.
+  void require_gpudirect();
+
   /// NCCL registers one buffer with many connections, and a NIC should pin it only once.
   Region hold(const Buffer& buffer);
   /// After the last holder's call, nothing touches the buffer.
@@ -52,6 +55,9 @@ class Network {
     Region region;
     int holders = 0;
   };
+
+  /// Tries each device on the calling thread's GPU. A first message would do that under a spinning kernel.
+  bool try_gpudirect();
 
   Context context_;
   Switchboard switchboard_{context_};

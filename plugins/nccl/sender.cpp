@@ -18,8 +18,11 @@ constexpr std::size_t longest_spooled = 512 << 10;
 /// messages wait for company, but only behind enough others to keep the network busy.
 constexpr std::size_t full_batch = 256 << 10;
 constexpr std::size_t enough_in_flight = 2;
-/// Keeps the spool's messages aligned, and bounds the number of empty ones.
+/// Keeps the spool's messages aligned.
 constexpr std::uint64_t spool_granule = 256;
+/// A letter waits as a notice, of which a peer takes far fewer bytes than its spools hold. So it takes room
+/// in the spool too, and this many times its own.
+constexpr std::uint64_t letter_weight = 8;
 
 std::uint64_t round_up(std::uint64_t number, std::uint64_t step) { return (number + step - 1) / step * step; }
 
@@ -110,17 +113,17 @@ Request* Sender::run_ahead(const Message& message) {
   if (spool_bytes_ == 0 || bytes > longest_spooled) return nullptr;
   // An empty spool is begun anew, so that only as much of it is ever touched as is needed at once.
   if (spool_freed_ >= spool_filled_) spool_freed_ = spool_filled_ = round_up(spool_filled_, spool_bytes_);
-  const std::uint64_t room = round_up(std::max<std::uint64_t>(bytes, 1), spool_granule);
+  const bool is_letter = suits_a_letter(message.buffer);
+  const std::uint64_t room =
+      round_up(bytes + (is_letter ? 2 * sizeof(Note) : 0), spool_granule) * (is_letter ? letter_weight : 1);
   const bool would_wrap = spool_filled_ % spool_bytes_ + room > spool_bytes_;
   const std::uint64_t start = would_wrap ? round_up(spool_filled_, spool_bytes_) : spool_filled_;
   const std::uint64_t end = start + room;
   if (end - spool_freed_ > spool_bytes_) return nullptr;
-  // A letter takes room too, which bounds those that wait at the receiver.
   Request* request =
-      suits_a_letter(message.buffer)
-          ? send_note(message, {.kind = Kind::letter, .spool_position = end}, text_of(message.buffer))
-          : put(message, spool_,
-                {.kind = Kind::spooled, .offset = start % spool_bytes_, .spool_position = end});
+      is_letter ? send_note(message, {.kind = Kind::letter, .spool_position = end}, text_of(message.buffer))
+                : put(message, spool_,
+                      {.kind = Kind::spooled, .offset = start % spool_bytes_, .spool_position = end});
   if (request != nullptr) spool_filled_ = end;
   return request;
 }

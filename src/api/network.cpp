@@ -6,6 +6,7 @@
 #include <cstring>
 #include <filesystem>
 
+#include "api/handles.hpp"
 #include "api/options.hpp"
 #include "cuda/caller_stream.hpp"
 #include "cuda/gpu.hpp"
@@ -66,6 +67,11 @@ std::optional<std::string> gpudirect_obstacle(const Context& context, const Netw
   const route::Obstacle obstacle =
       probe::against_gpudirect(*gpu, verbs::find_port(port.name, verbs::wishes_of(context.options())));
   return obstacle.cause.empty() ? std::nullopt : std::optional(obstacle.cause);
+}
+
+std::optional<std::string> connection_loss(const Peer& peer) {
+  const peers::Peer& connection = *detail::Access::of(peer).peer;
+  return connection.is_lost() ? std::optional(connection.loss().message) : std::nullopt;
 }
 
 void pack_address(std::string_view address, std::span<std::byte> into) {

@@ -4,6 +4,7 @@
 
 #include "nccl/rank.hpp"
 #include "sim/verbs/hooks.hpp"
+#include "support/connections.hpp"
 
 namespace peerlane::test {
 namespace {
@@ -43,6 +44,17 @@ TEST(NcclLoss, AFrozenRankIsGivenUp) {
   job.sender.close();
   job.receiver.thaw();
   EXPECT_TRUE(gives(Result::remote, "", [&] { job.receiver.finish(); }));
+}
+
+TEST(NcclLoss, TheLossOfOneDirectionFailsItThoughTheOtherStands) {
+  if (lane_under_test() != "tcp") GTEST_SKIP() << "a queue pair would carry on";
+  static std::vector<os::Fd> of_first_direction;
+  Job job;
+  job.receiver.call([] { of_first_direction = connections(); });
+  join(job.receiver, job.sender);
+  job.receiver.post(mib);
+  job.receiver.call([] { std::ranges::for_each(of_first_direction, reset); });
+  EXPECT_TRUE(gives(Result::remote, "peer ", [&] { job.receiver.finish(); }));
 }
 
 TEST(NcclLoss, AListenerThatHasDiedFailsTheConnect) {

@@ -96,8 +96,9 @@ TEST(NcclMessages, RunAheadOfTheirReceivesOnTcpButOnlySoFar) {
   for (const std::int64_t bytes : {300'001, 30'001}) {
     Job job;
     const auto ahead = job.sender.call([](std::int64_t size) { return send_until_held_up(size); }, bytes);
-    EXPECT_GT(ahead * bytes, 8 * mib);
-    EXPECT_LE(ahead * bytes, 16 * mib);
+    const std::int64_t room = bytes > 32 * kib ? 16 * mib : 2 * mib;
+    EXPECT_GT(ahead * bytes, room / 2);
+    EXPECT_LE(ahead * bytes, room);
     job.receiver.call([](const Sizes& sizes) { Caller::get().ends[0].stream(sizes); },
                       Sizes(ahead / 2, bytes));
     const auto more = job.sender.call([](std::int64_t size) { return send_until_held_up(size); }, bytes);
