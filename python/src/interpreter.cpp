@@ -69,8 +69,11 @@ int python_level(LogLevel level) { return 10 * (static_cast<int>(level) + 1); }
 void emit(const Record& record) noexcept {
   try {
     const nb::bytes message(record.message.data(), record.message.size());
-    nb::module_::import_("peerlane._log")
-        .attr("emit")(python_level(record.level), message.attr("decode")("utf-8", "replace"));
+    // A plain import would ask the interrupted frame for `__import__`, which not every frame has.
+    const nb::object package =
+        nb::steal(PyImport_ImportModuleLevel("peerlane._log", nullptr, nullptr, nullptr, 0));
+    if (!package.is_valid()) throw nb::python_error();
+    package.attr("_log").attr("emit")(python_level(record.level), message.attr("decode")("utf-8", "replace"));
   } catch (nb::python_error& error) {
     if (error.matches(PyExc_KeyboardInterrupt)) {
       PyErr_SetInterrupt();  // It was meant for the program, so raise it again there.

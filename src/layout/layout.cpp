@@ -92,7 +92,7 @@ void check_table_size(std::int64_t entries) {
   if (entries <= max_table_entries) return;
   throw Unsupported(fmt::format(
       "this view cannot be described by strides, and would need {} separate offsets where the limit is {}; "
-      "subscript before reshaping, or split the copy",
+      "split the copy, or subscript before any reshaping",
       entries, max_table_entries));
 }
 

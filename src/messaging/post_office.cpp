@@ -198,8 +198,7 @@ void PostOffice::flush(const SharedPeer& peer, os::Deadline deadline) {
   if (std::ranges::find(connections, peer) == connections.end() && live(peer) == peer)
     connections.push_back(peer);
   const auto give_up = [&] {
-    throw Timeout(
-        fmt::format("something that was started towards peer {} has not arrived yet", peer->name()));
+    throw Timeout(fmt::format("something that was started towards {} has not arrived yet", peer->describe()));
   };
   for (const SharedPeer& connection : connections) {
     for (const auto& transfer : connection->transfers.living()) {

@@ -31,7 +31,13 @@ std::optional<spdlog::level::level_enum> level_in_environment() {
   std::ranges::transform(text, text.begin(), [](unsigned char c) { return std::tolower(c); });
   // spdlog reads a name that it does not know as "off", and a typing mistake must not silence warnings.
   const auto level = spdlog::level::from_str(text);
-  return level == spdlog::level::off && text != "off" ? spdlog::level::warn : level;
+  if (level != spdlog::level::off || text == "off") return level;
+  os::write_log(
+      LogLevel::warning,
+      fmt::format(
+          "PEERLANE_LOG is '{}', and so counts as warning; it takes debug, info, warning, error or off",
+          os::printable(name)));
+  return spdlog::level::warn;
 }
 
 /// Unlike the lock that guards it, a forked child keeps it.

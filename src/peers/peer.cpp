@@ -43,6 +43,11 @@ void Peer::drop(std::string_view cause) {
   cord_.shut();
 }
 
+std::string Peer::describe() const {
+  return fmt::format("peer {} (last heard {:.1f} s ago)", name(),
+                     Seconds(os::Clock::now() - cord_.last_heard()).count());
+}
+
 void Peer::send_frame(const wire::Frame& frame) {
   std::string bytes = frame.on_the_wire();
   if (is_lost()) return;

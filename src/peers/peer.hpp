@@ -81,7 +81,8 @@ class Peer {
   /// It was lost because it closed its context.
   bool said_goodbye() const { return said_goodbye_; }
   bool is_lost() const { return loss_.is_settled(); }
-  os::Duration silence() const { return os::Clock::now() - cord_.last_heard(); }
+  /// For a `Timeout`: its name, and how long it has been silent.
+  std::string describe() const;
   /// Only once it is lost.
   const os::Failure& loss() const { return *loss_.failure(); }
   void throw_if_lost() const;

@@ -155,7 +155,7 @@ std::optional<wire::Frame> Roster::receive(const SharedPeer& peer, Strand& stran
     return peer->cord_.receive(strand);
   } catch (const PeerLost& error) {
     if (!peer->cord_.sever(strand))
-      peer->drop(fmt::format("{}; its process has probably exited", error.what()));
+      peer->drop(fmt::format("{}; its process has exited, or it has given this side up", error.what()));
     return std::nullopt;
   }
 }

@@ -58,7 +58,7 @@ Opener::Result Opener::open(const SharedPeer& peer, const wire::Ticket& token, o
   const wire::Open open{.share = token.share, .proof = opener_proof(token.secret, *peer)};
   if (auto result = ask(peer, open, owner_proof(token.secret, *peer), deadline)) return *result;
   throw Timeout(
-      fmt::format("peer {} has not answered yet; its share may be waiting for earlier work", peer->name()));
+      fmt::format("{} has not answered yet; its share may be waiting for earlier work", peer->describe()));
 }
 
 Opener::Result Opener::open(const SharedPeer& peer, std::string_view name, os::Deadline deadline) {
@@ -71,7 +71,7 @@ Opener::Result Opener::open(const SharedPeer& peer, std::string_view name, os::D
     } catch (const Timeout&) {  // NOLINT(bugprone-empty-catch): the owner wants to be asked again
     }
   }
-  throw Timeout(fmt::format("peer {} has not shared '{}' yet", peer->name(), os::printable(name)));
+  throw Timeout(fmt::format("{} has not shared '{}' yet", peer->describe(), os::printable(name)));
 }
 
 void Opener::open_granted(const SharedPeer& peer, std::uint64_t share, Then then) {

@@ -1,5 +1,7 @@
 // How a shelf ends shares: shut every way in, wait until all are empty, and only then let the memory go.
 
+#include <fmt/core.h>
+
 #include "os/ordered_by_peer.hpp"
 #include "peerlane/error.hpp"
 #include "shares/shelf.hpp"
@@ -32,19 +34,25 @@ bool Shelf::revoke_selected(os::Deadline deadline, Select&& select) {
                std::ranges::all_of(draining, [](const auto& share) { return is_held_for_good(*share); });
   });
   if (draining.empty()) return true;
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
   for (const auto& share : draining) remove_later(share->id, os::Clock::now());
+  const auto& grants = draining.front()->grants;
+  const std::optional<std::uint64_t> session =
+      grants.empty() ? std::nullopt : std::optional(grants.begin()->first);
+  lock.unlock();
   if (is_hopeless) {
     throw StillInUse(
         "a peer on another machine was lost while it was using the memory over NVLink, and nothing here can "
         "tell that it has stopped. The memory stays alive; do not reuse it while that peer's process may "
-        "live. To "
-        "rule this out, leave cuda_ipc out of the lanes");
+        "live. To rule this out, leave cuda_ipc out of the lanes");
   }
-  throw StillInUse(
-      "a peer still uses the memory: it is in mid-copy and may be frozen, or a stream, graph or channel of "
-      "its own holds it. The memory stays alive; repeat this call before reusing it, or end that peer's "
-      "process");
+  const peers::SharedPeer holder = session ? roster_.find_session(*session) : nullptr;
+  throw StillInUse(fmt::format(
+      "{} still uses the memory: it is in mid-copy and may be frozen, or a stream, graph or channel of its "
+      "own holds it. The memory stays alive; repeat this call before reusing it, or end that peer's process",
+      holder    ? holder->describe()
+      : session ? "a peer that was lost"
+                : "a peer"));
 }
 
 bool Shelf::revoke(std::uint64_t id, os::Deadline deadline) {

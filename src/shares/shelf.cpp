@@ -35,7 +35,7 @@ void check(const Listing& listing) {
 
 Shelf::Shelf(const peers::Identity& self, peers::Roster& roster, os::Reactor& reactor,
              os::ThreadPool& cleaners, sync::Watcher& watcher)
-    : self_(self), reactor_(reactor), cleaners_(cleaners), watcher_(watcher) {
+    : self_(self), roster_(roster), reactor_(reactor), cleaners_(cleaners), watcher_(watcher) {
   roster.on<wire::Open>([this](const peers::SharedPeer& peer, const wire::Open& open) {
     try {
       on_open(peer, open);

@@ -66,6 +66,7 @@ class Shelf {
   void retire_grant(Share& share, std::uint64_t session);
 
   const peers::Identity& self_;
+  const peers::Roster& roster_;
   os::Reactor& reactor_;
   os::ThreadPool& cleaners_;
   sync::Watcher& watcher_;

@@ -9,7 +9,7 @@ namespace {
 
 std::string describe(const peers::Peer* peer) {
   if (peer == nullptr || peer->is_lost()) return "a peer that is lost";
-  return fmt::format("peer {} (last heard {:.1f} s ago)", peer->name(), Seconds(peer->silence()).count());
+  return peer->describe();
 }
 
 std::string describe_bytes(const Itinerary* itinerary) {

@@ -26,3 +26,13 @@ def test_the_variable_works_where_logging_is_not_set_up(level, is_shown):
 def test_the_variable_goes_through_the_programs_handlers():
     program = f"import logging; logging.basicConfig(format='mine: %(message)s'); {CONNECT}"
     assert run_python("-c", program, env={"PEERLANE_LOG": "info"}).stderr.startswith("mine: peer ")
+
+
+def test_a_level_that_is_none_is_named():
+    assert "PEERLANE_LOG is 'verbose'" in run_python("-c", CONNECT, env={"PEERLANE_LOG": "verbose"}).stderr
+
+
+def test_a_record_arrives_in_a_frame_that_has_no_builtins(ctx, other, caplog):
+    with caplog.at_level(logging.INFO, "peerlane"):
+        eval("connect(address)", {"__builtins__": {}, "connect": ctx.connect, "address": other.address})
+        eventually(lambda: ctx.next_event(0) or caplog.text.count("has connected") == 2)
