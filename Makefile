@@ -7,7 +7,7 @@ export CMAKE_ARGS ?=
 
 PYTHON := $(abspath $(VENV))/bin/python
 PIP := $(PYTHON) -m pip --disable-pip-version-check --quiet
-CXX_FOLDERS := include src cli python examples tests bench
+CXX_FOLDERS := include src cli plugins python examples tests bench
 
 # The sanitizers of older compilers cannot cope with the address randomisation of newer kernels.
 FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
@@ -62,6 +62,7 @@ test-install: dev
 	rm -rf build/installed
 	cmake --install build/dev --prefix build/installed/prefix
 	build/installed/prefix/bin/peerlane --version
+	build/installed/prefix/bin/peerlane nccl-env
 	cmake -S examples -B build/installed/examples -G Ninja -DCMAKE_PREFIX_PATH="$(CURDIR)/build/installed/prefix"
 	cmake --build build/installed/examples
 	ctest --test-dir build/installed/examples --output-on-failure --no-tests=error

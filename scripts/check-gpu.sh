@@ -62,7 +62,8 @@ sanitizer() {
 }
 
 python() {
-  limit=$((2 * limit)) step "Python tests" env "${PYTHON:-.venv/bin/python}" -m pytest -q -m gpu tests/python
+  limit=$((2 * limit)) step "Python tests" env PEERLANE_COMMAND="${PEERLANE_COMMAND:-$build/cli/peerlane}" \
+    "${PYTHON:-.venv/bin/python}" -m pytest -q -m gpu tests/python
 }
 
 (($# > 0)) || set -- "${all_stages[@]}"

@@ -5,6 +5,7 @@
 #include "fuzz/target.hpp"
 #include "peerlane/error.hpp"
 #include "wire/codec.hpp"
+#include "wire/packed_address.hpp"
 #include "wire/ticket.hpp"
 
 namespace peerlane::fuzz {
@@ -43,13 +44,16 @@ void try_with_checksum(Ticket forged) {
 
 void try_input(std::string_view input) {
   parsed(input);
+  if (Ticket packed; accepts<std::invalid_argument>([&] { packed = wire::unpack(input); }))
+    try_with_checksum(packed);
   if (Ticket forged; accepts<Error>([&] { forged = wire::decode<Ticket>(input); })) try_with_checksum(forged);
 }
 
 std::vector<std::string> seeds() {
   const Ticket token{{1}, 5, {2}, {{"::1", 7000}, {"host.invalid", 1}}, 3};
   const Ticket crowded{.endpoints = std::vector<os::Endpoint>(Ticket::max_endpoints)};
-  return {wire::to_text(token), wire::to_text({}), wire::encode(token), wire::encode(crowded)};
+  return {wire::to_text(token), wire::to_text({}), wire::encode(token), wire::encode(crowded),
+          wire::pack(token, 116)};
 }
 
 }  // namespace peerlane::fuzz

@@ -113,8 +113,7 @@ def test_a_lost_rank_is_an_error(start_ranks, fate):
 
 
 def test_the_example(variables):
-    # torchrun listens on every interface. Without `ip`, a network of its own would have no loopback.
-    apart = [REPOSITORY / "scripts/in-own-network"] if shutil.which("ip") else []
+    # torchrun listens on every interface.
     launcher = [
         sys.executable,
         "-m",
@@ -124,7 +123,7 @@ def test_the_example(variables):
     ]
     example = [REPOSITORY / "examples/nccl_collectives.py", "--pose-as-machines"]
     finished = subprocess.run(
-        [*apart, *launcher, *example],
+        [REPOSITORY / "scripts/in-own-network", *launcher, *example],
         env=os.environ | variables,
         capture_output=True,
         text=True,
