@@ -49,6 +49,14 @@ def test_tied_weights_move_once_under_any_of_their_names(ctx, far, names):
     assert transfer.nbytes == weight.nbytes
 
 
+def test_of_tied_names_whose_sources_are_cut_differently_the_last_wins(ctx, far):
+    head, tied = torch.randn(4, 3), torch.zeros(4, 3)
+    weights = far({"embedding": torch.ones(4, 3), "head": head})
+    weights["embedding"] = cat(weights["embedding"].chunk(2))
+    pull(ctx, {"embedding": tied, "head": tied.detach()}, weights).wait(PATIENCE)
+    assert torch.equal(tied, head)
+
+
 def test_stages_add_up_and_the_first_replica_counts(ctx, far):
     weights = far({"a": torch.tensor(1), "b": torch.tensor(2)}, {"b": torch.tensor(3), "c": torch.tensor(4)})
     target = {"b": torch.tensor(0), "c": torch.tensor(0)}

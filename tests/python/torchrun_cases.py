@@ -95,11 +95,17 @@ def test_one_ranks_bad_option_fails_all(rank):
         connect(timeout=PATIENCE, threads=0 if rank == 2 else 2)
 
 
-def test_absent_ranks_are_named(rank):
+def test_absent_ranks_are_named_and_the_call_can_be_repeated(rank):
     group = dist.new_group([0, 1, 3])
     if rank == 1:
         with pytest.raises(peerlane.Timeout, match=r"ranks \[0, 2\] have not called"):
             connect(group, timeout=0.05)
+    dist.barrier()
+    if rank != 2:
+        ctx, peers = connect(group, PATIENCE)
+        with ctx:
+            assert len({peer.id for peer in peers}) == 3
+            dist.barrier(group)
 
 
 def test_every_layout_goes_into_every_other(world, line, square):

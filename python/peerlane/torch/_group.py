@@ -22,7 +22,9 @@ def connect(
     say where to listen, that is "local" if all the ranks are on one machine, and otherwise "auto".
     """
     meeting = _Meeting(group, timeout)
-    if len(set(meeting.exchange("machine", _machine()))) > 1:
+    machines = meeting.exchange("machine", _machine())
+    meeting.count()
+    if len(set(machines)) > 1:
         options["listen"] = options.get("listen") or os.environ.get("PEERLANE_LISTEN") or "auto"
 
     with ExitStack() as on_failure:
@@ -55,9 +57,13 @@ class _Meeting:
             raise ValueError(f"rank {dist.get_rank()} is not in this group, and only its members connect")
         self._size: int = dist.get_world_size(group)
         self._store = (dist.group.WORLD if group is None else group).get_group_store()
-        self._call: int = self._store.add(f"peerlane/calls/{self.rank}", 1)
+        self._call: int = self._store.add(f"peerlane/calls/{self.rank}", 0) + 1
         patience = self._store.timeout.total_seconds() if timeout is None else timeout
         self._deadline: float = time.monotonic() + patience
+
+    def count(self) -> None:
+        """Only a call that all the ranks have come to counts, so that one which timed out can be repeated."""
+        self._store.add(f"peerlane/calls/{self.rank}", 1)
 
     def time_left(self) -> float:
         return max(self._deadline - time.monotonic(), 0.001)  # To a store, zero means no limit.

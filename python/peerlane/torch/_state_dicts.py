@@ -60,16 +60,25 @@ def plan_pull(ctx: Context, state_dict: StateDict, source: Mapping[str, FarTenso
     """
     destinations = _register(ctx, state_dict)
     _check_all_have_sources(state_dict, source)
+    parts: dict[str, dict[Box, tuple[View, View]]] = {}
+    for key, pieces in destinations.items():
+        if key in source:
+            _check_alike(key, state_dict[key], source[key])
+            parts[key] = {
+                box: (piece.view_of(box), holder.view_of(box))
+                for piece in pieces
+                for box, holder in _cover(key, piece.box, source[key]._pieces)
+            }
+
+    # A plan lets the last of tied names win, but only if they are cut alike. The others are left out here.
+    last = {_memory_of(state_dict[key]): boxes for key, boxes in parts.items()}
     dst: dict[str, View] = {}
     src: dict[str, View] = {}
-    for key, pieces in destinations.items():
-        if key not in source:
-            continue
-        _check_alike(key, state_dict[key], source[key])
-        for piece in pieces:
-            for box, holder in _cover(key, piece.box, source[key]._pieces):
+    for key, boxes in parts.items():
+        if boxes.keys() == last[_memory_of(state_dict[key])].keys():
+            for box, views in boxes.items():
                 part = key + spelled(box)
-                dst[part], src[part] = piece.view_of(box), holder.view_of(box)
+                dst[part], src[part] = views
     return ctx.plan(dst, src)
 
 
