@@ -40,9 +40,16 @@ def context() -> Context:
     global _context
     with _lock:
         if _context is None:
-            is_alone = ipaddress.ip_address(ray.util.get_node_ip_address()).is_loopback
-            _context = Context(listen=os.environ.get("PEERLANE_LISTEN") or ("local" if is_alone else "auto"))
+            listen = os.environ.get("PEERLANE_LISTEN") or ("local" if _is_alone() else "auto")
+            _context = Context(listen=listen)
         return _context
+
+
+def _is_alone() -> bool:
+    try:
+        return ipaddress.ip_address(ray.util.get_node_ip_address()).is_loopback
+    except ValueError:
+        return False  # Ray also takes a host's name for its address.
 
 
 @dataclass
@@ -54,7 +61,7 @@ class _Shared(TensorTransportMetadata):  # type: ignore[misc]
 
 
 class _Fetch(FetchRequest):  # type: ignore[misc]
-    """An object on its way here. Dropped, it is cancelled, since its tensors may be the caller's."""
+    """An object on its way here. Dropped, it is cancelled."""
 
     def __init__(self, obj_id: str, token: str | None, tensors: list[torch.Tensor]) -> None:
         super().__init__(obj_id, tensors)
@@ -137,7 +144,10 @@ class _Transport(TensorTransportManager):  # type: ignore[misc]
     ) -> _Fetch:
         shared = tensor_transport_metadata
         fetch = _Fetch(obj_id, shared.token, target_buffers or _allocate(shared))
-        fetch.start(_SLICE)
+        # If one object of a `ray.get` fails, Ray abandons the others without a word. So the caller's own
+        # tensors are written only while Ray waits for them.
+        if not target_buffers:
+            fetch.start(_SLICE)
         return fetch
 
     def wait_fetch_complete(self, fetch_request: _Fetch, timeout: float = -1) -> Any:

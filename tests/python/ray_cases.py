@@ -171,7 +171,13 @@ def test_a_killed_sender_fails_the_task_that_waits_and_spares_the_receiver(actor
     for lost in (waiting, ref):
         with pytest.raises(peerlane.PeerLost):
             ray.get(lost, timeout=PATIENCE)
+
+    abandoned, target = made(receiver, counting), torch.zeros_like(counting())
+    set_target_for_ref(abandoned, [target])
+    with pytest.raises(peerlane.PeerLost) as held:  # Its traceback keeps the abandoned fetch alive.
+        ray.get([abandoned, ref], timeout=PATIENCE)  # Ray waits for the last first.
     assert call(receiver, lambda _: os.getpid()) == receiver_pid
+    assert not target.any(), held
 
 
 def test_the_restarted_sender_sends_again_and_outlives_a_killed_receiver(actors):

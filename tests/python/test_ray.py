@@ -47,8 +47,9 @@ def run_cases(*nodes, address, device, lane):
 
 
 def test_actors_on_two_machines():
-    second = "$second " + node("192.0.2.2", ["receiver"], "--address=192.0.2.1:6379")
-    nodes = [SECOND_MACHINE, head("192.0.2.1", ["sender"]), second]
+    hosts = "(cat /etc/hosts; echo 192.0.2.2 second) > /run/hosts; mount --bind /run/hosts /etc/hosts"
+    second = "$second " + node("second", ["receiver"], "--address=192.0.2.1:6379")  # It goes by a name.
+    nodes = [SECOND_MACHINE, hosts, head("192.0.2.1", ["sender"]), second]
     run_cases(*nodes, address="192.0.2.1", device="cpu", lane="tcp")
 
 
