@@ -81,6 +81,14 @@ def test_cuts_and_joins_agree_with_pytorchs(ctx, far, data):
     assert torch.equal(target, expected)
 
 
+def test_a_size_splits_and_a_negative_start_counts_from_the_end(ctx, far):
+    parts = far({"w": torch.arange(5)})["w"].split(3)
+    assert [part.shape for part in parts] == [(3,), (2,)]
+    target = torch.zeros(2, dtype=torch.int64)
+    pull(ctx, {"w": target}, {"w": parts[0].narrow(-1, -2, 2)}).wait(PATIENCE)
+    assert target.tolist() == [1, 2]
+
+
 def test_chunks_are_as_many_as_asked_for(far):
     assert [part.shape for part in far({"w": torch.ones(5)})["w"].chunk(4)] == [(2,), (2,), (1,), (0,)]
 
@@ -128,6 +136,8 @@ def test_shares_that_do_not_belong_together(ctx, other, far):
         assemble([ctx.open(token)])
     with pytest.raises(TypeError, match="not of str"):
         assemble([token])
+    with pytest.raises(TypeError, match="assemble"):
+        pull(ctx, {"w": torch.ones(2)}, ctx.open(token))
 
 
 def test_progress_shows_what_has_landed_while_one_publisher_stalls(ctx, other, remote):

@@ -17,6 +17,7 @@ class FarTensor:
 
     def narrow(self, dim: int, start: int, length: int) -> "FarTensor":
         dim = self._axis(dim)
+        start += self.shape[dim] if start < 0 else 0
         if not 0 <= start <= start + length <= self.shape[dim]:
             raise IndexError(f"{start}:{start + length} is not within axis {dim} of {list(self.shape)}")
         window = with_axis(box_at([0] * len(self.shape), self.shape), dim, range(start, start + length))
@@ -34,8 +35,13 @@ class FarTensor:
         indices = range(self.shape[self._axis(dim)])
         return self.split([len(chunk(indices, chunks, number)) for number in range(chunks)], dim)
 
-    def split(self, sizes: Sequence[int], dim: int = 0) -> "list[FarTensor]":
-        if sum(sizes) != self.shape[self._axis(dim)]:
+    def split(self, sizes: int | Sequence[int], dim: int = 0) -> "list[FarTensor]":
+        length = self.shape[self._axis(dim)]
+        if isinstance(sizes, int):
+            if sizes < 1:
+                raise ValueError(f"a part's size must be at least 1, not {sizes}")
+            sizes = [min(sizes, length - start) for start in range(0, max(length, 1), sizes)]
+        if sum(sizes) != length:
             raise ValueError(f"the sizes {list(sizes)} do not add up to axis {dim} of {list(self.shape)}")
         ends = accumulate(sizes)
         return [self.narrow(dim, end - size, size) for size, end in zip(sizes, ends, strict=True)]

@@ -58,6 +58,8 @@ def plan_pull(ctx: Context, state_dict: StateDict, source: Mapping[str, FarTenso
 
     Of tied tensors, one name is enough. What only `source` has is left alone.
     """
+    if isinstance(source, Bundle):
+        raise TypeError("the source is an opened share; pass a list of those through assemble() first")
     destinations = _register(ctx, state_dict)
     _check_all_have_sources(state_dict, source)
     parts: dict[str, dict[Box, tuple[View, View]]] = {}

@@ -152,7 +152,8 @@ class nixl_agent:
         backends: Sequence[str] = (),
         skip_desc_merge: bool = False,
     ) -> nixl_xfer_handle:
-        writes = WRITES[operation]
+        if (writes := WRITES.get(operation)) is None:
+            raise KeyError(f"an operation is 'READ' or 'WRITE', not {operation!r}")
         self._check_backends(backends)
         local = Picks(local_xfer_side.as_local(), to_ids(local_indices))
         remote, planner = remote_xfer_side.as_remote()

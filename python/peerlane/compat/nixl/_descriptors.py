@@ -70,17 +70,13 @@ def to_list(kind: type[List], descs: Any, mem_type: str | None) -> List | None:
             return kind(MEMORY_TYPES[mem_type], _from_tuples(descs, kind.tuple_size))
         if mem_type is not None and isinstance(descs, np.ndarray) and descs.shape[1:] == (3,):
             return kind(MEMORY_TYPES[mem_type], from_array(descs))
-    log.error(
-        "a %s takes tensors, or a memory type with an Nx3 array or with tuples of %d",
-        kind.__name__,
-        kind.tuple_size,
-    )
+    log.error(_forms_of(kind))
     return None
 
 
 def required(kind: type[List], descs: object) -> List:
     if not isinstance(descs, kind):
-        raise TypeError(f"expected a {kind.__name__}, not {type(descs).__name__}")
+        raise TypeError(f"expected a {kind.__name__}, not {type(descs).__name__}: {_forms_of(kind)}")
     return descs
 
 
@@ -100,6 +96,13 @@ def to_ids(indices: Any) -> Integers:
     if indices.ndim != 1:
         raise ValueError(f"an array of descriptor ids must have one axis, not {indices.ndim}")
     return indices if indices.dtype in (np.int32, np.int64) else indices.astype(np.int64)
+
+
+def _forms_of(kind: type[DescriptorList]) -> str:
+    return (
+        f"a {kind.__name__} takes contiguous PyTorch tensors of one device, "
+        f"or a memory type with an Nx3 array or with tuples of {kind.tuple_size}"
+    )
 
 
 def _is_tensor(value: object) -> bool:

@@ -35,7 +35,7 @@ class Metadata(NamedTuple):
                 return Metadata(str(name), str(address), ranges)
         except (ValueError, TypeError, AttributeError):
             pass
-        raise nixlMismatchError(f"this is not metadata of {FORMAT!r}; both agents must be peerlane's")
+        raise nixlMismatchError(f"this is not metadata of {FORMAT!r}: it is cut short, or not peerlane's")
 
 
 @dataclass(eq=False)
