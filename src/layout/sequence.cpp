@@ -19,13 +19,21 @@ void Sequence::append(const Selection& selection, std::span<const Address> segme
   const Layout& layout = selection.layout;
   const auto bytes = static_cast<std::uint64_t>(selection.nbytes());
   if (bytes == 0) return;
+  const auto append_run = [&](Offset offset, std::uint64_t run_bytes) {
+    const Address address = address_of(segments, offset);
+    // Two allocations may touch, and the driver refuses a copy that goes on from one into the other.
+    const bool continues = offset % segment_stride != 0 && !parts_.empty() &&
+                           parts_.back().pattern == Part::contiguous &&
+                           parts_.back().origin + (bytes_ - parts_.back().position) == address;
+    if (!continues) return append(address, run_bytes);
+    bytes_ += run_bytes;
+  };
   if (layout.pieces) {
-    for (const Piece& piece : *layout.pieces)
-      append(address_of(segments, layout.origin + piece.offset), piece.bytes);
+    for (const Piece& piece : *layout.pieces) append_run(layout.origin + piece.offset, piece.bytes);
     return;
   }
   const std::span<const Dim> outer = layout.outer_dims();
-  if (outer.empty()) return append(address_of(segments, layout.origin), bytes);
+  if (outer.empty()) return append_run(layout.origin, bytes);
 
   Part part{bytes_, static_cast<std::uint64_t>(layout.origin), patterns_.size()};
   Pattern pattern{{outer.begin(), outer.end()}, static_cast<std::uint64_t>(layout.run_bytes()), {}};
@@ -43,12 +51,8 @@ void Sequence::append(const Selection& selection, std::span<const Address> segme
 
 void Sequence::append(Address address, std::uint64_t bytes) {
   if (bytes == 0) return;
-  const bool continues = !parts_.empty() && parts_.back().pattern == Part::contiguous &&
-                         parts_.back().origin + (bytes_ - parts_.back().position) == address;
-  if (!continues) {
-    parts_.push_back({bytes_, address});
-    ++runs_;
-  }
+  parts_.push_back({bytes_, address});
+  ++runs_;
   bytes_ += bytes;
 }
 

@@ -7,16 +7,9 @@ import sys
 
 import pytest
 
-UNSHARE = [
-    "unshare",
-    "--map-root-user",
-    "--net",
-    "--mount",
-    "--pid",
-    "--fork",
-    "--kill-child",
-    "--mount-proc",
-]
+from support import REPOSITORY
+
+UNSHARE = ["unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]
 ENVIRONMENT = {
     "PATH": f"{os.environ['PATH']}:/usr/sbin:/sbin",
     "GLOO_SOCKET_IFNAME": "lo",
@@ -58,12 +51,12 @@ def torchrun_on_two_machines(ranks_each, *arguments):
 
 def run_isolated(script, env=None):
     """Runs a shell script, which must succeed. Returns its output."""
-    if subprocess.run([*UNSHARE, "true"], capture_output=True).returncode != 0:
+    if subprocess.run([*UNSHARE, "--map-root-user", "--net", "true"], capture_output=True).returncode != 0:
         lack = pytest.fail if os.environ.get("PEERLANE_TEST_REQUIRE_NETWORK") else pytest.skip
         lack("this user may not make namespaces")
     result = subprocess.run(
         # Ray takes a process whose id is 1 for init, so the shell stays.
-        [*UNSHARE, "sh", "-ec", f"ip link set lo up\n{script}\nexit"],
+        [REPOSITORY / "scripts/in-own-network", *UNSHARE, "sh", "-ec", f"{script}\nexit"],
         capture_output=True,
         text=True,
         timeout=280,

@@ -61,6 +61,19 @@ TEST(Layout, NeighbouringBlocksMergeIntoOneRun) {
   EXPECT_EQ(view.layout.run_bytes(), 3 * (32 << 10));
 }
 
+TEST(Layout, ViewsThatTouchAreOneRunOnlyWithinATensor) {
+  Sequence sequence;
+  for (const Address address : {1000, 1200}) {
+    const Tensor tensor = tensor_at(address, {100});
+    const Described described = describe({&tensor, 1}, false);
+    for (const std::int64_t from : {0, 50})
+      sequence.append(apply(described.whole, {Kind::slice, {0, from, from + 50, 1}}),
+                      described.segments.addresses);
+  }
+  EXPECT_EQ(sequence.runs(), 2);
+  EXPECT_EQ(Cursor(sequence, 0).peek().bytes, 200);
+}
+
 TEST(Layout, AViewTooIrregularToTabulateIsRefused) {
   const Selection flat = after(paged_cache().whole, {{Kind::reshape, {-1}}});
   EXPECT_THROW(apply(flat, {Kind::slice, {0, 1, 1'000'000'000, 3}}), Unsupported);
