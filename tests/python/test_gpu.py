@@ -213,3 +213,15 @@ def test_the_opening_example_and_a_put(ctx, torch, gpu_process, lane):
     expected[:, :, [7, 3, 9], :, 6:8] = moved
     assert_same(torch.stack(layers).view(torch.int16).cpu().numpy()[:, :, :3], moved)
     assert_same(gpu_process.get("torch.stack(layers).view(torch.int16).cpu().numpy()"), expected)
+
+
+def test_allocations_that_touch_are_copied_apart(ctx, cuda):
+    torch = pytest.importorskip("torch")
+    cuda.empty_cache()
+    tensors = [torch.zeros(64 << 20, dtype=torch.uint8, device="cuda") for _ in range(4)]
+    tensors.sort(key=torch.Tensor.data_ptr)
+    # The first puts the end of each allocation into the middle of a staging slice.
+    tensors.insert(0, torch.zeros(1000, dtype=torch.uint8, device="cuda"))
+    sources = [torch.randint_like(tensor, 256).cpu() for tensor in tensors]
+    ctx.copy(list(map(ctx.register_memory, tensors)), sources).wait(PATIENCE)
+    assert all(map(torch.equal, (tensor.cpu() for tensor in tensors), sources))
