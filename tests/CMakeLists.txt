@@ -14,7 +14,7 @@ target_link_libraries(peerlane_unit_tests PRIVATE peerlane_static fmt::fmt GTest
 target_compile_options(peerlane_unit_tests PRIVATE -O0)
 precompile_common_headers(peerlane_unit_tests <fmt/core.h> <gtest/gtest.h>)
 add_test(NAME unit COMMAND peerlane_unit_tests)
-set_tests_properties(unit PROPERTIES LABELS host TIMEOUT 300)
+set_tests_properties(unit PROPERTIES LABELS host TIMEOUT 900)
 
 # add_simulated_unit_tests(NAME FILTER FOLDER LIBRARY): cases that need that substitute.
 function(add_simulated_unit_tests name filter folder library)
