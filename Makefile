@@ -74,7 +74,7 @@ test-python: dev package
 
 # With the compiler that CMake picks rather than Python's, ccache has the objects already.
 package: needs-test | $(PYTHON)
-	CXX="$${CXX:-c++}" CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) $(PIP) install --config-settings=build-dir=build/wheel ".[test]"
+	CXX="$${CXX:-c++}" CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) $(PIP) install --no-compile --config-settings=build-dir=build/wheel ".[test]"
 
 asan tsan: needs-test
 	cmake --preset $@ $(CMAKE_ARGS)
@@ -124,5 +124,5 @@ $(PYTHON): | needs-test
 	python3 -m venv $(VENV)
 
 $(VENV)/.linters: scripts/lint-requirements.txt | $(PYTHON)
-	$(PIP) install -r $<
+	$(PIP) install --no-compile -r $<
 	touch $@
