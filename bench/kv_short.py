@@ -20,9 +20,9 @@ from time import perf_counter_ns
 import torch
 
 import peerlane
+from workloads import BLOCK_TOKENS, CACHES, HEAD_SIZE, random_bytes
 
-LAYERS, HEADS, HEAD_SIZE, BLOCK_TOKENS = 32, 8, 128, 16
-REQUEST_BLOCKS = 128 // BLOCK_TOKENS
+LAYERS, HEADS, _, REQUEST_BLOCKS = CACHES["kv-short"]
 BLOCK_BYTES = BLOCK_TOKENS * HEADS * HEAD_SIZE * 2
 REQUEST_BYTES = LAYERS * 2 * REQUEST_BLOCKS * BLOCK_BYTES
 WARM_UP = 20
@@ -30,12 +30,6 @@ PARTS = ("subscripts", "copy()", "wait()")
 
 Checksums = list[tuple[int, ...]]  # For each block, one for its K and its V in every layer.
 Samples = dict[str, list[float]]  # In microseconds.
-
-
-def random_bytes(count: int, device: str, seed: int) -> torch.Tensor:
-    generator = torch.Generator(device).manual_seed(seed)
-    words = torch.empty(count // 8, dtype=torch.int64, device=device)
-    return words.random_(-(2**63), 2**63 - 1, generator=generator).view(torch.uint8)
 
 
 def make_pool(args: argparse.Namespace, seed: int) -> list[torch.Tensor]:

@@ -22,10 +22,11 @@ import torch
 from numpy.typing import NDArray
 
 import peerlane
-from kv_short import WARM_UP, random_bytes
 from peerlane.compat import nixl
+from workloads import random_bytes, synchronize
 
 LAYERS, BLOCK_BYTES = 80, 4096
+WARM_UP = 20
 NOTIFICATION = b"request-1:1"
 
 Ids = NDArray[np.int64]
@@ -57,14 +58,9 @@ def as_listed(strided: NDArray[np.uint64]) -> NDArray[np.uint64]:
     return listed
 
 
-def synchronize(args: argparse.Namespace) -> None:
-    if args.device != "cpu":
-        torch.cuda.synchronize(args.device)
-
-
 def owner_process(args: argparse.Namespace, pipe: Connection) -> None:
     pool = make_pool(args)
-    synchronize(args)
+    synchronize(args.device)
     agent, descs = register("prefill", pool)
     context = peerlane.Context(listen="local")
     pipe.send((agent.get_agent_metadata(), descs, context.register_memory(pool).share()))
@@ -105,7 +101,7 @@ def draw_blocks(args: argparse.Namespace) -> tuple[Ids, Ids]:
 def verify(args: argparse.Namespace, pool: list[torch.Tensor], read: Reader) -> bool:
     for layer in pool:
         layer.zero_()
-    synchronize(args)
+    synchronize(args.device)
     near, far = draw_blocks(args)
     read(near, far)
     for layer, source in zip(pool, make_pool(args), strict=True):
@@ -156,7 +152,7 @@ def main() -> None:
     owner_end.close()
 
     pool = make_pool(args)
-    synchronize(args)
+    synchronize(args.device)
     agent, near_descs = register("decode", pool)
     metadata, far_descs, token = pipe.recv()
     sides = [("NIXL_INIT_AGENT", near_descs), (agent.add_remote_agent(metadata).decode(), far_descs)]

@@ -9,10 +9,8 @@ in turn with the transfers. Afterwards every byte of the destination is verified
 
 import argparse
 import json
-import math
 import multiprocessing
 import os
-import random
 import statistics
 import sys
 from collections.abc import Callable
@@ -23,74 +21,14 @@ from time import perf_counter
 import torch
 
 import peerlane
-from kv_short import random_bytes
+from workloads import Origins, Pool, Registered, random_bytes
 
 ALLOCATORS = {
     "default": "expandable_segments:False",
     "expandable": "expandable_segments:True",
     "async": "backend:cudaMallocAsync",
 }
-# Layers, the destination's heads, and the source's.
-CACHES = {"kv-8b": (32, 8, 8), "kv-70b-tp8": (80, 1, 1), "kv-reshard": (80, 1, 2)}
-WORKLOADS = [*CACHES, "weights"]
-POOL_BLOCKS, REQUEST_BLOCKS, BLOCK_TOKENS, HEAD_SIZE = 1024, 512, 16, 128
-
-Shape = tuple[int, ...]
-Origins = dict[int, int]  # For each block of the destination, the source block that it received last.
-
-
-def llama_1b_shapes() -> list[Shape]:
-    attention: list[Shape] = [(2048, 2048), (512, 2048), (512, 2048), (2048, 2048)]
-    rest: list[Shape] = [(8192, 2048), (8192, 2048), (2048, 8192), (2048,), (2048,)]
-    return [(128256, 2048), *16 * (attention + rest), (2048,)]
-
-
-@dataclass(frozen=True)
-class Pool:
-    """The recipe for one side's tensors, which any process can follow."""
-
-    workload: str
-    is_source: bool
-    device: str
-    shrink: int
-
-    @property
-    def paged(self) -> bool:
-        return self.workload in CACHES
-
-    def shapes(self) -> list[Shape]:
-        if not self.paged:
-            return [(max(rows // self.shrink, 4), *rest) for rows, *rest in llama_1b_shapes()]
-        layers, heads, source_heads = CACHES[self.workload]
-        shape = (2, POOL_BLOCKS, BLOCK_TOKENS, source_heads if self.is_source else heads, HEAD_SIZE)
-        return [shape] * max(layers // self.shrink, 1)
-
-    def tensor(self, index: int) -> torch.Tensor:
-        shape = self.shapes()[index]
-        data = random_bytes(2 * math.prod(shape), self.device, seed=2 * index + self.is_source)
-        return data.view(torch.bfloat16).view(shape)
-
-    def tensors(self) -> list[torch.Tensor]:
-        return [self.tensor(index) for index in range(len(self.shapes()))]
-
-    def other(self) -> "Pool":
-        return Pool(self.workload, not self.is_source, self.device, self.shrink)
-
-    def register(self, ctx: peerlane.Context, tensors: list[torch.Tensor]) -> peerlane.View | peerlane.Bundle:
-        if self.paged:
-            return ctx.register_memory(tensors)
-        return ctx.register_memory({str(index): tensor for index, tensor in enumerate(tensors)})
-
-    def received(self, tensors: list[torch.Tensor], origins: Origins) -> bool:
-        """Whether a destination's tensors hold what was copied, and their first contents elsewhere."""
-        for index, actual in enumerate(tensors):
-            expected = source = self.other().tensor(index).view(torch.int16)
-            if self.paged:
-                expected = self.tensor(index).view(torch.int16)
-                expected[:, list(origins)] = source[:, list(origins.values()), :, -actual.shape[3] :]
-            if not torch.equal(actual.view(torch.int16), expected):
-                return False
-        return True
+WORKLOADS = ["kv-8b", "kv-70b-tp8", "kv-reshard", "weights"]
 
 
 def own(pool: Pool, pipe: Connection) -> None:
@@ -107,16 +45,13 @@ def owner_process(pipe: Connection) -> None:
 
 
 def time_copy(
-    ctx: peerlane.Context,
-    dst: peerlane.View | peerlane.Bundle,
-    src: peerlane.View | peerlane.Bundle,
-    origins: Origins,
+    ctx: peerlane.Context, pool: Pool, dst: Registered, src: Registered, origins: Origins
 ) -> tuple[float, peerlane.Transfer]:
     if isinstance(dst, peerlane.Bundle) or isinstance(src, peerlane.Bundle):
         start = perf_counter()
         transfer = ctx.copy(dst, src)
     else:
-        dst_ids, src_ids = (random.sample(range(POOL_BLOCKS), REQUEST_BLOCKS) for _ in range(2))
+        dst_ids, src_ids = pool.draw_blocks(), pool.draw_blocks()
         origins.update(zip(dst_ids, src_ids, strict=True))
         heads = dst.shape[4]
         start = perf_counter()
@@ -158,10 +93,10 @@ def measure(near: Pool, owner: Connection, repetitions: int) -> Result:
     with peerlane.Context() as ctx:
         mine, far = near.register(ctx, tensors), ctx.open(owner.recv())
         dst, src = (far, mine) if near.is_source else (mine, far)
-        cold, transfer = time_copy(ctx, dst, src, origins)
+        cold, transfer = time_copy(ctx, near, dst, src, origins)
         lane, nbytes = transfer.lane, transfer.nbytes
         ceiling = make_ceiling(nbytes, near.device)
-        turns = [(ceiling(), time_copy(ctx, dst, src, origins)[0]) for _ in range(repetitions)]
+        turns = [(ceiling(), time_copy(ctx, near, dst, src, origins)[0]) for _ in range(repetitions)]
     owner.send(origins)
     if not (owner.recv() and (near.is_source or near.received(tensors, origins))):
         sys.exit(f"{near.workload} left wrong bytes.")
