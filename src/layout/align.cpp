@@ -33,6 +33,7 @@ std::optional<Step> better_axis_order(const Selection& dst, const Selection& src
   std::iota(step.arguments.begin(), step.arguments.end(), 0);
   std::ranges::stable_sort(step.arguments, std::greater(),
                            [&](std::int64_t axis) { return first_steps[axis]; });
+  if (std::ranges::is_sorted(step.arguments)) return std::nullopt;
   try {
     if (common_run(apply(dst, step), apply(src, step)) > run) return step;
   } catch (const Unsupported&) {  // NOLINT(bugprone-empty-catch): the given order still works
