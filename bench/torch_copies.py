@@ -9,18 +9,17 @@ in turn with the transfers. Afterwards every byte of the destination is verified
 
 import argparse
 import json
-import multiprocessing
 import os
 import statistics
 import sys
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from multiprocessing.connection import Connection
 from time import perf_counter
 
 import torch
 
 import peerlane
+from owners import Offer, Owner, owner_process
 from workloads import Origins, Pool, Registered, random_bytes
 
 ALLOCATORS = {
@@ -29,19 +28,6 @@ ALLOCATORS = {
     "async": "backend:cudaMallocAsync",
 }
 WORKLOADS = ["kv-8b", "kv-70b-tp8", "kv-reshard", "weights"]
-
-
-def own(pool: Pool, pipe: Connection) -> None:
-    tensors = pool.tensors()
-    with peerlane.Context() as ctx:
-        pipe.send(pool.register(ctx, tensors).share(writable=True))
-        origins = pipe.recv()
-        pipe.send(pool.is_source or pool.received(tensors, origins))
-
-
-def owner_process(pipe: Connection) -> None:
-    while pool := pipe.recv():
-        own(pool, pipe)
 
 
 def time_copy(
@@ -86,20 +72,18 @@ class Result:
     share: float
 
 
-def measure(near: Pool, owner: Connection, repetitions: int) -> Result:
-    owner.send(near.other())
+def measure(near: Pool, owner: Owner, repetitions: int) -> Result:
     tensors = near.tensors()
     origins: Origins = {}
-    with peerlane.Context() as ctx:
-        mine, far = near.register(ctx, tensors), ctx.open(owner.recv())
+    with owner.sharing(Offer(near.other())) as (token,), peerlane.Context() as ctx:
+        mine, far = near.register(ctx, tensors), ctx.open(token)
         dst, src = (far, mine) if near.is_source else (mine, far)
         cold, transfer = time_copy(ctx, near, dst, src, origins)
         lane, nbytes = transfer.lane, transfer.nbytes
         ceiling = make_ceiling(nbytes, near.device)
         turns = [(ceiling(), time_copy(ctx, near, dst, src, origins)[0]) for _ in range(repetitions)]
-    owner.send(origins)
-    if not (owner.recv() and (near.is_source or near.received(tensors, origins))):
-        sys.exit(f"{near.workload} left wrong bytes.")
+        if not (owner.received(origins) if near.is_source else near.received(tensors, origins)):
+            sys.exit(f"{near.workload} left wrong bytes.")
 
     ceilings, times = zip(*turns, strict=True)
     low, median, high = statistics.quantiles(times, n=4, method="inclusive")
@@ -161,18 +145,11 @@ def main() -> None:
     if args.device != "cpu" and (in_use := allocator_in_use(args.device)) != args.allocator:
         sys.exit(f"PyTorch uses the allocator '{in_use}', not '{args.allocator}'.")
 
-    spawn = multiprocessing.get_context("spawn")
-    pipe, owner_end = spawn.Pipe()
-    owner = spawn.Process(target=owner_process, args=(owner_end,), daemon=True)
-    owner.start()
-    owner_end.close()
     pools = [
         Pool(name, is_put, args.device, args.shrink) for name in args.workloads for is_put in (False, True)
     ]
-    results = [measure(pool, pipe, args.repetitions) for pool in pools]
-    pipe.send(None)
-    owner.join()
-    report(args, results)
+    with owner_process() as owner:
+        report(args, [measure(pool, owner, args.repetitions) for pool in pools])
 
 
 if __name__ == "__main__":

@@ -10,7 +10,9 @@ import torch
 import peerlane
 
 Shape: TypeAlias = tuple[int, ...]
-Origins: TypeAlias = dict[int, int]  # For each block of the destination, the source block that it received last.
+Origins: TypeAlias = dict[
+    int, int
+]  # For each block of the destination, the source block that it received last.
 Registered: TypeAlias = peerlane.View | peerlane.Bundle
 
 

@@ -1,4 +1,4 @@
-"""The inference example and the benchmark, run as their users run them."""
+"""The inference example and the benchmarks, run as their users run them."""
 
 import json
 import os
@@ -52,3 +52,35 @@ def test_the_benchmark_verifies_and_reports():
     report = json.loads(result.stdout)
     assert report["lanes"] == ["shm"]
     assert {"contiguous", "get", "put", "get subscripts", "put wait()"} <= set(report["microseconds"])
+
+
+def rows_of(script, *arguments):
+    brief = ["--shrink", 32, "--seconds", 0.05, "--json"]
+    result = run_python(REPOSITORY / "bench" / script, *brief, *arguments, timeout=280)
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)["rows"]
+
+
+def test_the_tail_is_measured_alone_and_beside_a_large_get():
+    rows = rows_of("tail.py", "--device", "cpu", "--lane", "tcp")
+    assert [(row["in_flight"], row["bulk_gb_per_s"] > 0) for row in rows] == [
+        (1, False),
+        (1, True),
+        (32, False),
+        (32, True),
+    ]
+    assert all(row["lane"] == "tcp" and 0 < row["p50_ms"] <= row["p99_ms"] for row in rows)
+
+
+def test_only_an_owner_that_serves_a_get_pays_for_it():
+    mapped, ringed, sent = rows_of("cpu_cost.py", "--device", "cpu")
+    assert (mapped["memory"], ringed["lane"], sent["lane"]) == ("allocate", "shm", "tcp")
+    assert mapped["far_cpu_s_per_gb"] < min(ringed["far_cpu_s_per_gb"], sent["far_cpu_s_per_gb"])
+
+
+@pytest.mark.gpu
+def test_the_cost_to_a_matrix_product_is_measured_for_each_limit(cuda):
+    rows = rows_of("neighbours.py", "--side", 2048, "--max-sms", 2)
+    assert [(row["to"], row["max_sms"]) for row in rows] == [
+        (to, limit) for to in ("gpu", "pinned") for limit in (None, 2)
+    ]
