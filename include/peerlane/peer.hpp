@@ -20,8 +20,8 @@ struct MessageOptions {
   std::int64_t tag = 0;
   std::optional<After> after{};
   std::optional<CudaStream> stream{};
-  /// As in `CopyOptions`.
-  bool use_sms = true;
+  /// As in `CopyOptions`. That of a send holds for its receive too.
+  std::optional<int> max_sms{};
 };
 
 /// Another context, in any process. Handles of one context are equal; a restarted process is a new peer.

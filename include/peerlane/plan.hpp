@@ -22,8 +22,9 @@ struct CopyOptions {
   std::optional<CudaStream> stream{};
   /// Raised by one after every byte has landed. It may be near or far.
   std::optional<Signal> signal{};
-  /// False launches no kernel, on either side: the copy engine takes each run, at microseconds a run.
-  bool use_sms = true;
+  /// The most SMs that one of its kernels takes, on either side. With 0 there is no kernel: the copy engine
+  /// takes each run, at microseconds a run.
+  std::optional<int> max_sms{};
 };
 
 /// A copy that has been checked and prepared. It keeps its near memory alive.

@@ -151,7 +151,7 @@ void Sender::start_batch_if_due() {
 void Sender::start_batch() {
   // NCCL's kernel spins until this is done, so it may wait neither for a stream nor for an SM.
   const Transfer put = network_->context().copy(batch_.destinations, batch_.sources,
-                                                {.notice = batch_.notes, .after = After{}, .use_sms = false});
+                                                {.notice = batch_.notes, .after = After{}, .max_sms = 0});
   for (Request* request : std::exchange(batch_, {}).requests) request->put = put;
 }
 

@@ -123,7 +123,7 @@ class Plan:
         stream: _Stream | None = None,
         after: _After | None = None,
         signal: Signal | None = None,
-        use_sms: bool = True,
+        max_sms: int | None = None,
     ) -> Transfer: ...
     @property
     def lane(self) -> _Lane: ...
@@ -225,7 +225,7 @@ class Peer:
         tag: int = 0,
         stream: _Stream | None = None,
         after: _After | None = None,
-        use_sms: bool = True,
+        max_sms: int | None = None,
     ) -> Transfer: ...
     def recv(
         self,
@@ -233,7 +233,7 @@ class Peer:
         tag: int = 0,
         stream: _Stream | None = None,
         after: _After | None = None,
-        use_sms: bool = True,
+        max_sms: int | None = None,
     ) -> Transfer: ...
     def notify(
         self, data: Buffer, after: _After | None = None, stream: _Stream | None = None
@@ -301,7 +301,7 @@ class Context:
         stream: _Stream | None = None,
         after: _After | None = None,
         signal: Signal | None = None,
-        use_sms: bool = True,
+        max_sms: int | None = None,
     ) -> Transfer: ...
     def plan(
         self, dst: View | Sequence[View] | Mapping[str, View], src: _Source | Sequence[_Source] | _Named

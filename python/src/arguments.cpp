@@ -2,6 +2,8 @@
 
 #include <nanobind/stl/pair.h>
 
+#include <algorithm>
+#include <climits>
 #include <cstdint>
 
 namespace peerlane::python {
@@ -111,6 +113,15 @@ std::int64_t to_tag(nb::handle tag) {
   return value;
 }
 
+std::optional<int> to_max_sms(nb::handle count) {
+  if (count.is_none()) return std::nullopt;
+  if (PyIndex_Check(count.ptr()) == 0 || nb::isinstance<nb::bool_>(count))
+    nb::raise_type_error("max_sms must be an integer or None, not %s", class_name(count).c_str());
+  const Py_ssize_t value = PyNumber_AsSsize_t(count.ptr(), nullptr);
+  if (PyErr_Occurred() != nullptr) throw nb::python_error();
+  return static_cast<int>(std::clamp<Py_ssize_t>(value, INT_MIN, INT_MAX));
+}
+
 std::optional<After> to_after(nb::handle after) {
   if (after.is_none()) return std::nullopt;
   After dependencies;
@@ -135,12 +146,12 @@ Ordering to_ordering(nb::handle after, nb::handle stream) {
 }
 
 CopyOptions to_copy_options(nb::handle notice, nb::handle stream, nb::handle after, nb::handle signal,
-                            bool use_sms) {
+                            nb::handle max_sms) {
   return {.notice = notice.is_none() ? std::nullopt : std::optional(to_bytes(notice, "notice")),
           .after = to_after(after),
           .stream = to_stream(stream),
           .signal = to_signal(signal),
-          .use_sms = use_sms};
+          .max_sms = to_max_sms(max_sms)};
 }
 
 nb::tuple to_python(const Shape& shape) {

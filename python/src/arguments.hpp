@@ -43,11 +43,12 @@ Device to_device(nb::handle device);
 std::optional<std::vector<Lane>> to_lanes(nb::handle lanes);
 std::optional<std::vector<std::string>> to_nics(nb::handle nics);
 std::int64_t to_tag(nb::handle tag);
+std::optional<int> to_max_sms(nb::handle count);
 std::optional<After> to_after(nb::handle after);
 std::optional<CudaStream> to_stream(nb::handle stream);
 Ordering to_ordering(nb::handle after, nb::handle stream);
 CopyOptions to_copy_options(nb::handle notice, nb::handle stream, nb::handle after, nb::handle signal,
-                            bool use_sms);
+                            nb::handle max_sms);
 
 nb::tuple to_python(const Shape& shape);
 nb::object to_python(const Opened& opened);

@@ -130,8 +130,8 @@ bool revoke(OwnedContext& self, nb::handle token, TimeoutArgument timeout) {
 }
 
 Transfer start_copy(OwnedContext& self, nb::handle dst, nb::handle src, nb::handle notice, nb::handle stream,
-                    nb::handle after, nb::handle signal, bool use_sms) {
-  const CopyOptions options = to_copy_options(notice, stream, after, signal, use_sms);
+                    nb::handle after, nb::handle signal, nb::handle max_sms) {
+  const CopyOptions options = to_copy_options(notice, stream, after, signal, max_sms);
   const Operands operands = to_operands(*self, dst, src, options.stream);
   const ReleasedGil released;
   return std::visit([&](const auto& sides) { return self->copy(sides.dst, sides.src, options); }, operands);
@@ -207,7 +207,7 @@ void bind_context(nb::module_& module) {
            "Ends a share, given its token or name, and blocks until no peer touches the memory through it.\n"
            "Returns False if there was nothing left to end. After StillInUse it can be repeated.")
       .def("copy", start_copy, "dst"_a, "src"_a, "notice"_a = nb::none(), nb::kw_only(),
-           "stream"_a = nb::none(), "after"_a = nb::none(), "signal"_a = nb::none(), "use_sms"_a = true,
+           "stream"_a = nb::none(), "after"_a = nb::none(), "signal"_a = nb::none(), "max_sms"_a = nb::none(),
            "Starts a get, a put or a local copy between two views, lists or bundles.\n"
            "By default it follows the work queued on the current stream of each near GPU tensor.\n"
            "With stream, it follows that stream's earlier work instead, and holds up its later work.")

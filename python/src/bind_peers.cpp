@@ -22,9 +22,11 @@ enum class Direction { send, recv };
 
 template <Direction direction>
 Transfer start_message(const Peer& peer, nb::handle x, nb::handle tag, nb::handle stream, nb::handle after,
-                       bool use_sms) {
-  const MessageOptions options{
-      .tag = to_tag(tag), .after = to_after(after), .stream = to_stream(stream), .use_sms = use_sms};
+                       nb::handle max_sms) {
+  const MessageOptions options{.tag = to_tag(tag),
+                               .after = to_after(after),
+                               .stream = to_stream(stream),
+                               .max_sms = to_max_sms(max_sms)};
   const auto start = [&](const auto& memory) {
     const ReleasedGil released;
     return direction == Direction::send ? peer.send(memory, options) : peer.recv(memory, options);
@@ -74,16 +76,16 @@ void bind_peers(nb::module_& module) {
   const auto tag = "tag"_a = 0;
   const auto stream = "stream"_a = nb::none();
   const auto after = "after"_a = nb::none();
-  const auto use_sms = "use_sms"_a = true;
+  const auto max_sms = "max_sms"_a = nb::none();
 
   nb::class_<Peer>(module, "Peer", nb::is_final(), "Another context. A restarted process is a new peer.")
       .def_prop_ro("id", &Peer::id, "Names the far context in logs, errors and stats. It is no secret.")
       .def_prop_ro("connected", &Peer::connected)
       .def("open", open, "name"_a.none(), "timeout"_a = nb::none(),
            "The View, Bundle or Signal that the peer shares under name. Blocks until it does.")
-      .def("send", start_message<Direction::send>, "x"_a.none(), tag, stream, after, use_sms,
+      .def("send", start_message<Direction::send>, "x"_a.none(), tag, stream, after, max_sms,
            "Starts sending the bytes of a near view or a tensor. Each tag is first in, first out.")
-      .def("recv", start_message<Direction::recv>, "x"_a.none(), tag, stream, after, use_sms,
+      .def("recv", start_message<Direction::recv>, "x"_a.none(), tag, stream, after, max_sms,
            "Starts receiving the tag's next message into the first bytes of a near view or a tensor.")
       .def("notify", notify, "data"_a.none(), after, stream, "Gives the peer a notice, of at most 64 KiB.")
       .def("flush", flush, "timeout"_a = nb::none(),

@@ -36,8 +36,8 @@ nb::str transfer_repr(const Transfer& transfer) {
 }
 
 Transfer start(const Plan& plan, nb::handle notice, nb::handle stream, nb::handle after, nb::handle signal,
-               bool use_sms) {
-  const CopyOptions options = to_copy_options(notice, stream, after, signal, use_sms);
+               nb::handle max_sms) {
+  const CopyOptions options = to_copy_options(notice, stream, after, signal, max_sms);
   return without_gil([&] { return plan.start(options); });
 }
 
@@ -79,7 +79,7 @@ void bind_transfers(nb::module_& module) {
   bind_routed<Plan>(module, "Plan",
                     "A copy that has been checked and prepared. It keeps its near memory alive.")
       .def("start", start, "notice"_a = nb::none(), nb::kw_only(), "stream"_a = nb::none(),
-           "after"_a = nb::none(), "signal"_a = nb::none(), "use_sms"_a = true,
+           "after"_a = nb::none(), "signal"_a = nb::none(), "max_sms"_a = nb::none(),
            "Like Context.copy. Raises Revoked if near memory was closed or replaced.")
       .def("__repr__", [](const Plan& plan) {
         return nb::str("<peerlane.Plan lane={!r} nbytes={}>").format(to_string(plan.lane()), plan.nbytes());

@@ -243,7 +243,7 @@ void ChannelEnd::carry_out(const Request& request) {
                       static_cast<std::int64_t>(offset + request.bytes));
   };
   const auto copy = [this](const View& dst, const View& src) {
-    detail::start(core_, prepare(core_, dst, src), {.after = After{}, .use_sms = false}).wait();
+    detail::start(core_, prepare(core_, dst, src), {.after = After{}, .max_sms = 0}).wait();
   };
   const View far = part(far_->memory, request.far_offset);
   if (request.kind == Request::put) return copy(far, part(memory_, request.operand));

@@ -103,17 +103,18 @@ struct NearCopies {
 
 Transfer detail::start(const SharedCore& core, const transfer::Prepared& prepared,
                        const CopyOptions& options) {
-  if (options.use_sms) return start_as_prepared(core, prepared, options);
-  const transfer::Prepared off_the_sms = prepared.without_sms();
-  check_lists(off_the_sms);
-  return start_as_prepared(core, off_the_sms, options);
+  if (!options.max_sms) return start_as_prepared(core, prepared, options);
+  const transfer::Prepared limited = prepared.within(route::SmLimit::of(options.max_sms));
+  if (options.max_sms == 0) check_lists(limited);
+  return start_as_prepared(core, limited, options);
 }
 
 Transfer detail::copy(const SharedCore& core, std::span<const transfer::Pair> pairs,
                       const CopyOptions& options) {
   const transfer::Prepared prepared = core->engine.prepare(pairs);
   const auto is_live = [](const transfer::Pair& pair) { return pair.dst->is_live() || pair.src->is_live(); };
-  if (std::ranges::none_of(pairs, is_live) || (options.use_sms && prepared.itinerary->can_read_its_lists()))
+  const bool allows_kernel = route::SmLimit::of(options.max_sms).allows_kernel();
+  if (std::ranges::none_of(pairs, is_live) || (allows_kernel && prepared.itinerary->can_read_its_lists()))
     return start(core, prepared, options);
 
   std::deque<shares::View> views;

@@ -11,9 +11,10 @@ namespace {
 using detail::Access;
 using SharedView = std::shared_ptr<const shares::View>;
 
-const MessageOptions& with_public_tag(const MessageOptions& options) {
+const MessageOptions& checked(const MessageOptions& options) {
   if (options.tag < 0)
     throw std::invalid_argument(fmt::format("a tag must not be negative, and this is {}", options.tag));
+  if (options.max_sms) route::SmLimit::of(options.max_sms);
   return options;
 }
 
@@ -33,7 +34,7 @@ messaging::Posting posting_for(const Peer& peer, SharedView view, const MessageO
   if (view->is_live())
     view = std::make_shared<const shares::View>(
         detail::with_lists_read(*core, *view, options.after, options.stream));
-  return {connection, std::move(view), options.tag, options.use_sms};
+  return {connection, std::move(view), options.tag, route::SmLimit::of(options.max_sms)};
 }
 
 void check_buffer(const shares::View& buffer) {
@@ -127,21 +128,20 @@ Transfer detail::recv(const Peer& peer, const Tensor& buffer, const MessageOptio
 }
 
 Transfer Peer::send(const View& message, const MessageOptions& options) const {
-  if (auto sent = send_at_once(*this, Access::of(message).view, with_public_tag(options)))
-    return std::move(*sent);
+  if (auto sent = send_at_once(*this, Access::of(message).view, checked(options))) return std::move(*sent);
   return send_view(*this, Access::share(message), options);
 }
 
 Transfer Peer::send(const Tensor& message, const MessageOptions& options) const {
-  return detail::send(*this, message, with_public_tag(options));
+  return detail::send(*this, message, checked(options));
 }
 
 Transfer Peer::recv(const View& buffer, const MessageOptions& options) const {
-  return receive_view(*this, Access::share(buffer), with_public_tag(options));
+  return receive_view(*this, Access::share(buffer), checked(options));
 }
 
 Transfer Peer::recv(const Tensor& buffer, const MessageOptions& options) const {
-  return detail::recv(*this, buffer, with_public_tag(options));
+  return detail::recv(*this, buffer, checked(options));
 }
 
 Transfer Peer::notify(std::string data, const Ordering& ordering) const {

@@ -76,7 +76,7 @@ std::vector<std::int64_t> read_list(Core& core, const shares::View& list, const 
   const auto bytes = std::make_shared<std::string>(list.selection().nbytes(), '\0');
   const shares::View dst = messaging::view_of(bytes);
   const transfer::Pair pair{.dst = &dst, .src = &list, .as_bytes = true};
-  const transfer::Prepared copy = transfer::prepare({&pair, 1}).without_sms();
+  const transfer::Prepared copy = transfer::prepare({&pair, 1}).within(route::no_sms);
 
   Order order = order_of(after, stream, copy.regions);
   if (order.stream && order.stream->capture != nullptr) {

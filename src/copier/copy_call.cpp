@@ -30,8 +30,7 @@ constexpr Geometry within_gpu{256, 1U << 30};
 /// Each block reads its order from the host, so there are just enough of them to fill a GPU.
 constexpr Geometry ordered_within_gpu{512, 256};
 /// A few large blocks fill a link, and leave the other SMs to the application.
-constexpr Geometry across_link{kernel::max_block_threads, route::thresholds::link_blocks};
-constexpr Geometry across_peer_link{kernel::max_block_threads, route::thresholds::peer_link_blocks};
+constexpr Geometry on_few_sms(unsigned count) { return {kernel::max_block_threads, count}; }
 
 bool joins_peers(const Operand& dst, const Operand& src) {
   return dst.on_gpu() && src.on_gpu() && (dst.is_peer_memory || src.is_peer_memory);
@@ -41,9 +40,13 @@ bool crosses_link(const Operand& dst, const Operand& src) {
   return !dst.on_gpu() || !src.on_gpu() || joins_peers(dst, src);
 }
 
-const Geometry& geometry_for(const Operand& dst, const Operand& src, bool is_ordered) {
-  if (crosses_link(dst, src)) return joins_peers(dst, src) ? across_peer_link : across_link;
-  return is_ordered ? ordered_within_gpu : within_gpu;
+Geometry geometry_for(const Operand& dst, const Operand& src, bool is_ordered) {
+  const route::SmLimit limit = sm_limit(dst, src);
+  if (crosses_link(dst, src)) {
+    using namespace route::thresholds;
+    return on_few_sms(std::min<unsigned>(joins_peers(dst, src) ? peer_link_blocks : link_blocks, limit.most));
+  }
+  return limit.is_set() ? on_few_sms(limit.most) : is_ordered ? ordered_within_gpu : within_gpu;
 }
 
 bool has_live_list(const Operand& dst, const Operand& src) {
@@ -57,7 +60,10 @@ std::uint64_t common_run(const layout::Sequence& a, const layout::Sequence& b) {
 }
 
 bool suits_copy_engine(const Operand& dst, const Operand& src) {
-  if (!dst.use_sms || !src.use_sms || (dst.sequence.runs() == 1 && src.sequence.runs() == 1)) return true;
+  const route::SmLimit limit = sm_limit(dst, src);
+  if (!limit.allows_kernel()) return true;
+  // Within a GPU, the driver may make such a copy with a kernel of its own, of any size.
+  if (dst.sequence.runs() == 1 && src.sequence.runs() == 1) return !limit.is_set() || crosses_link(dst, src);
   // Within a GPU, the gap between two copies costs more than tens of megabytes.
   return crosses_link(dst, src) &&
          common_run(dst.sequence, src.sequence) >= route::thresholds::copy_engine_run;
@@ -84,7 +90,7 @@ bool CopyCall::takes_kernel(const Operand& dst, const Operand& src) {
 void CopyCall::queue(cuda::StreamHandle stream, Move move) {
   // A copy that is queued behind a waiting stream blocks its copy engine, for other streams too.
   const bool may_be_blocked = stream_ == On::library_stream && memory::StreamWait::any() &&
-                              dst_.operand->use_sms && src_.operand->use_sms;
+                              sm_limit(*dst_.operand, *src_.operand).allows_kernel();
   if (!reads_live_lists() && !may_be_blocked && suits_copy_engine(*dst_.operand, *src_.operand))
     return use_copy_engine(stream, move);
   launch(stream, move, nullptr);
@@ -152,7 +158,7 @@ void CopyCall::launch(cuda::StreamHandle stream, Move move, const kernel::Order*
   argument->bad_index = bad_index_ ? bad_index_->address() : 0;
   argument->launch.job = {place(dst_, move.dst_from), place(src_, move.src_from), move.bytes, piece_shift};
 
-  const Geometry& geometry = geometry_for(*dst_.operand, *src_.operand, order != nullptr);
+  const Geometry geometry = geometry_for(*dst_.operand, *src_.operand, order != nullptr);
   const std::uint64_t block_bytes = std::uint64_t{geometry.threads} << piece_shift;
   const auto blocks =
       static_cast<unsigned>(std::min((move.bytes + block_bytes - 1) / block_bytes, geometry.most_blocks));

@@ -1,11 +1,13 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
+#include <optional>
 #include <span>
 
-#include <optional>
 #include "layout/sequence.hpp"
 #include "route/route.hpp"
+#include "route/sm_limit.hpp"
 
 namespace peerlane::copier {
 
@@ -15,7 +17,7 @@ struct Operand {
   route::Residence residence = route::Residence::pageable;
   /// The GPU that works on it: the one that it is on, unless it `is_peer_memory`.
   int gpu = 0;
-  bool use_sms = true;
+  route::SmLimit sms{};
   bool is_peer_memory = false;
 
   bool on_gpu() const { return residence == route::Residence::gpu; }
@@ -36,6 +38,8 @@ inline std::optional<int> direct_gpu(const Operand& dst, const Operand& src) {
   if (side.on_gpu() && dst.is_reached_by(side.gpu) && src.is_reached_by(side.gpu)) return side.gpu;
   return std::nullopt;
 }
+
+inline route::SmLimit sm_limit(const Operand& dst, const Operand& src) { return std::min(dst.sms, src.sms); }
 
 /// `bytes` from one position of the source to one of the destination.
 struct Move {

@@ -120,7 +120,7 @@ transfer::SharedStatus receive_by_shuttle(const Services& services, Receiver& re
 
   std::shared_ptr<const HeldOutbox> outbox;
   const auto accept = [&](const wire::Parcel& parcel, const peers::Peer& sender) -> transfer::SharedStatus {
-    if (!parcel.flag || parcel.flag->index >= EnvelopeRing::flags || !parcel.offset || !parcel.use_sms)
+    if (!parcel.flag || parcel.flag->index >= EnvelopeRing::flags || !parcel.offset || parcel.sms.is_set())
       return nullptr;
     if (parcel.bytes > posting.bytes() || !Shuttle::suits(*dst, parcel.bytes)) return nullptr;
     outbox = receiver.courier().hold_outbox(sender, parcel.share);

@@ -80,12 +80,12 @@ Receive::~Receive() {
 }
 
 streams::Steps Courier::steps_for(const Posting& posting, int gpu) {
-  if (!posting.use_sms) return {};
+  if (!posting.sms.allows_kernel()) return {};
   const peers::Terms& terms = posting.peer->terms();
   const bool can_map =
       terms.distance != route::Distance::network &&
       terms.common_lanes().has(route::mapping_lane(terms.distance, terms.common_lanes(), true));
-  return transfer::steps_for(*posting.view, streams::Steps::Kind::unpack, gpu, can_map);
+  return transfer::steps_for(*posting.view, posting.sms, streams::Steps::Kind::unpack, gpu, can_map);
 }
 
 void Courier::deliver(const SharedReceive& receive, Arrival arrival, const cuda::CallerStream* stream) {
@@ -101,7 +101,7 @@ void Courier::deliver_or_throw(const SharedReceive& receive, Arrival arrival,
   if (envelope.kind == Kind::letter) {
     check_fit(*receive, arrival, envelope.body.size());
     const transfer::Prepared copy =
-        prepare(*receive, view_of(std::make_shared<std::string>(std::move(envelope.body))), true);
+        prepare(*receive, view_of(std::make_shared<std::string>(std::move(envelope.body))), {});
     stop_stream(*receive, stream);
     return services_.streams.start_at(std::move(receive->passage), copy, std::move(receive->after),
                                       receive->part([receive](const transfer::Status&) {}));
@@ -140,7 +140,7 @@ void Courier::fetch(const SharedReceive& receive, const Arrival& arrival, const 
   const shares::View whole(share, 0);
   const shares::View source = parcel.offset ? whole.bytes(*parcel.offset, parcel.bytes) : whole;
   if (static_cast<std::uint64_t>(source.selection().nbytes()) != parcel.bytes) wire::throw_malformed();
-  const transfer::Prepared get = prepare(*receive, source, parcel.use_sms);
+  const transfer::Prepared get = prepare(*receive, source, parcel.sms);
   receive->status()->describe(transfer::Status::Summary::of(get.itinerary));
 
   transfer::Errand errand = receive->part([receive, share](const transfer::Status&) {
@@ -171,14 +171,14 @@ void Courier::stop_stream(Receive& receive, const cuda::CallerStream* stream) co
   receive.passage->watched().note_under_way();
 }
 
-transfer::Prepared Courier::prepare(const Receive& receive, const shares::View& source, bool use_sms) const {
+transfer::Prepared Courier::prepare(const Receive& receive, const shares::View& source,
+                                    route::SmLimit senders) const {
   const Posting& posting = receive.posting();
   const auto bytes = static_cast<std::uint64_t>(source.selection().nbytes());
   const std::optional<shares::View> part =
       bytes < posting.bytes() ? std::optional(posting.view->bytes(0, bytes)) : std::nullopt;
   const transfer::Pair pair{.dst = part ? &*part : posting.view.get(), .src = &source, .as_bytes = true};
-  const transfer::Prepared prepared = services_.engine.prepare({&pair, 1});
-  return use_sms && posting.use_sms ? prepared : prepared.without_sms();
+  return services_.engine.prepare({&pair, 1}).within(std::min(senders, posting.sms));
 }
 
 shares::Opener::Result Courier::known_outbox(const peers::SharedPeer& owner, std::uint64_t share) {

@@ -63,7 +63,8 @@ class Courier : public std::enable_shared_from_this<Courier> {
   void fetch(const SharedReceive& receive, const Arrival& arrival, const wire::Parcel& parcel,
              const shares::Opener::Result& share, const cuda::CallerStream* stream);
   void stop_stream(Receive& receive, const cuda::CallerStream* stream) const;
-  transfer::Prepared prepare(const Receive& receive, const shares::View& source, bool use_sms) const;
+  transfer::Prepared prepare(const Receive& receive, const shares::View& source,
+                             route::SmLimit senders) const;
   shares::Opener::Result known_outbox(const peers::SharedPeer& owner, std::uint64_t share);
   void remember_outbox(KnownOutbox outbox);
 

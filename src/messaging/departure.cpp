@@ -66,7 +66,7 @@ transfer::SharedStatus send_by_shuttle(const Services& services, Sender& sender,
   transfer::Traffic& traffic = services.engine.traffic();
   Passes passes = Passes::take(traffic, *posting.view);
   traffic.watcher.stand_by();
-  const wire::Parcel parcel{slot->share, bytes, true, slot->offset, flag->name(), new_stamp()};
+  const wire::Parcel parcel{slot->share, bytes, posting.sms, slot->offset, flag->name(), new_stamp()};
   copier::kernel::ShuttleJob job = job_for(parcel, flag->baton(), slot->address);
   job.dst = slot->address;
   job.src = *src;

@@ -22,7 +22,7 @@ struct Posting {
   peers::SharedPeer peer;
   std::shared_ptr<const shares::View> view;
   std::int64_t tag = 0;
-  bool use_sms = true;
+  route::SmLimit sms{};
   /// Of a send on a stream.
   std::shared_ptr<const std::atomic<bool>> has_receive_behind{};
 

@@ -20,7 +20,7 @@ class Packer {
  private:
   void into_outbox(const Outbox::Slot& slot) {
     send_->source = slot.chunk;
-    wire::Parcel parcel{slot.share, posting_.bytes(), posting_.use_sms, slot.offset};
+    wire::Parcel parcel{slot.share, posting_.bytes(), posting_.sms, slot.offset};
     if (auto flag = stream_ != nullptr && after_.are_met() ? sender_->lend_flag(stream_->gpu) : std::nullopt)
       send_->flag.emplace(std::move(*flag));
     const transfer::Prepared copy = prepare_copy_to(slot.chunk->bytes(slot.offset, posting_.bytes()));
@@ -54,13 +54,12 @@ class Packer {
                      }};
     if (send_->passage) send_->passage->watched().note_send(posting_.has_receive_behind);
     start(transfer::Prepared::without_bytes(), send_->passage,
-          announcing({share, posting_.bytes(), posting_.use_sms}));
+          announcing({share, posting_.bytes(), posting_.sms}));
   }
 
   transfer::Prepared prepare_copy_to(const shares::View& dst) const {
     const transfer::Pair pair{.dst = &dst, .src = posting_.view.get(), .as_bytes = true};
-    const transfer::Prepared prepared = transfer::prepare({&pair, 1});
-    return posting_.use_sms ? prepared : prepared.without_sms();
+    return transfer::prepare({&pair, 1}).within(posting_.sms);
   }
 
   void start(const transfer::Prepared& prepared, streams::SharedPassage passage, transfer::Errand errand) {

@@ -93,17 +93,18 @@ SharedStatus PostOffice::send(Posting posting, sync::Prerequisites after, const 
   transfer::Traffic& traffic = services_.engine.traffic();
   SharedStatus status;
   if (is_late) {
-    const bool packs = stream && posting.use_sms && suits_outbox(posting, stream->gpu);
-    status = defer(Direction::out, posting, stream,
-                   packs ? transfer::steps_for(*posting.view, streams::Steps::Kind::pack, stream->gpu, true)
-                         : streams::Steps(),
-                   std::move(after),
-                   [this, sender, posting, &traffic](const SharedStatus& part, streams::SharedPassage passage,
-                                                     sync::Prerequisites rest) {
-                     const auto send = std::make_shared<Send>(posting, part, traffic);
-                     send->passage = std::move(passage);
-                     pack(services_, sender, send, std::move(rest), nullptr, await_room(*sender, *send));
-                   });
+    const bool packs = stream && posting.sms.allows_kernel() && suits_outbox(posting, stream->gpu);
+    status = defer(
+        Direction::out, posting, stream,
+        packs ? transfer::steps_for(*posting.view, posting.sms, streams::Steps::Kind::pack, stream->gpu, true)
+              : streams::Steps(),
+        std::move(after),
+        [this, sender, posting, &traffic](const SharedStatus& part, streams::SharedPassage passage,
+                                          sync::Prerequisites rest) {
+          const auto send = std::make_shared<Send>(posting, part, traffic);
+          send->passage = std::move(passage);
+          pack(services_, sender, send, std::move(rest), nullptr, await_room(*sender, *send));
+        });
   } else {
     status = std::make_shared<transfer::Status>();
     pack(services_, sender, std::make_shared<Send>(std::move(posting), status, traffic), std::move(after),

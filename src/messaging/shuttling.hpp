@@ -20,7 +20,7 @@ transfer::SharedStatus receive_by_shuttle(const Services& services, Receiver& re
 
 /// Where a posting's bytes begin, if a shuttle on that GPU may copy them.
 inline std::optional<layout::Address> shuttle_run(const Posting& posting, int gpu) {
-  if (!posting.use_sms || posting.view->device() != Device::cuda(gpu)) return std::nullopt;
+  if (posting.sms.is_set() || posting.view->device() != Device::cuda(gpu)) return std::nullopt;
   return single_run(*posting.view);
 }
 

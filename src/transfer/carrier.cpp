@@ -50,7 +50,7 @@ bool Carrier::exchange(const Chunk& chunk) {
 void Carrier::ask(const Chunk& chunk, wire::Carriage carriage) {
   const Leg& leg = *chunk.leg;
   wire::ChunkRequest request{leg.facts.direction, leg.serial, chunk.range.from, chunk.range.bytes};
-  request.use_sms = leg.near.use_sms;
+  request.sms = leg.near.sms;
   request.carriage = carriage;
   if (std::exchange(last_transfer_, 0) != leg.serial) request.targets = leg.targets;
   link_.send(request);

@@ -332,7 +332,7 @@ bool Itinerary::can_read_its_lists() const {
   for (const Leg& leg : legs) {
     for (const copier::Operand* side : {&leg.near, &leg.far}) {
       for (const layout::LiveList& list : side->sequence.live_lists()) {
-        if (!side->use_sms || leg.direct_gpu() != list.gpu) return false;
+        if (!side->sms.allows_kernel() || leg.direct_gpu() != list.gpu) return false;
       }
     }
   }
@@ -345,10 +345,11 @@ Prepared Prepared::without_bytes(const peers::SharedPeer& peer) {
   return {itinerary, {}};
 }
 
-Prepared Prepared::without_sms() const {
+Prepared Prepared::within(route::SmLimit limit) const {
+  if (!limit.is_set()) return *this;
   const auto changed = std::make_shared<Itinerary>(*itinerary);
   for (Leg& leg : changed->legs) {
-    leg.near.use_sms = leg.far.use_sms = false;
+    leg.near.sms = leg.far.sms = limit;
     leg.serial = ++legs_made;
   }
   return {changed, regions};

@@ -83,7 +83,7 @@ struct Prepared {
   /// Moves nothing, but is ordered, cancelled and failed like any transfer. The peer may be null.
   static Prepared without_bytes(const peers::SharedPeer& peer = nullptr);
 
-  Prepared without_sms() const;
+  Prepared within(route::SmLimit limit) const;
 
   /// The same, with `gpu` making the direct copies that it could take over from another. Nothing if there are
   /// none.

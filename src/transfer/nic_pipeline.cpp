@@ -76,7 +76,7 @@ NicPipeline::NicPipeline(Connection& connection, const Operand& operand, Staging
       buffer_(Operand::of(staging_.bytes(), residence)),
       key_(key) {
   buffer_.gpu = operand.gpu;
-  buffer_.use_sms = operand.use_sms;
+  buffer_.sms = operand.sms;
 }
 
 void NicPipeline::send(layout::Range range, const std::function<wire::Room()>& far_room,

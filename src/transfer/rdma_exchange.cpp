@@ -178,7 +178,7 @@ bool answer_one_sided(Link& link, const ServedView& view, const wire::ChunkReque
     // The packed chunk that follows says why.
     admission.is_declined =
         choose_staging(operand, end.connection.port()).residence == route::Residence::pinned ||
-        (operand.use_sms && operand.sequence.mean_run() < route::thresholds::one_sided_run / 2);
+        (operand.sms.allows_kernel() && operand.sequence.mean_run() < route::thresholds::one_sided_run / 2);
     if (!admission.is_declined) {
       for (const verbs::Key& key :
            keys_for(view.regions(), operand.sequence, {request.from, request.bytes},
@@ -217,7 +217,7 @@ bool answer_packed(Link& link, const ServedView& view, const wire::ChunkRequest&
 }  // namespace
 
 bool shuns_staging(const Leg& leg) {
-  return !leg.near.use_sms && leg.bytes() > 0 && (leg.near.on_gpu() || leg.far.on_gpu());
+  return !leg.near.sms.allows_kernel() && leg.bytes() > 0 && (leg.near.on_gpu() || leg.far.on_gpu());
 }
 
 bool RdmaAsker::exchange(Link& link, const Chunk& chunk, const Ask& ask) {

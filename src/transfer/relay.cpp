@@ -60,7 +60,7 @@ void Relay::unpack(const copier::Operand& dst, layout::Range range) const {
 copier::Operand Relay::buffer_for(const copier::Operand& other, std::uint64_t bytes) const {
   if (!other.is_reached_by(gpu_) || bytes > size_)
     throw Error("a chunk does not suit the GPU buffer of its link");
-  copier::Operand buffer{{}, route::Residence::gpu, gpu_, other.use_sms, is_peer_memory_};
+  copier::Operand buffer{{}, route::Residence::gpu, gpu_, other.sms, is_peer_memory_};
   buffer.sequence.append(block_->address(), bytes);
   return buffer;
 }

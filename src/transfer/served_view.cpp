@@ -6,7 +6,7 @@ namespace peerlane::transfer {
 
 ServedView::ServedView(const shares::Shelf& shelf, const peers::Peer& peer, const wire::ChunkRequest& request)
     : transfer_(request.transfer), direction_(request.direction) {
-  operand_.use_sms = request.use_sms;
+  operand_.sms = request.sms;
   for (const wire::Target& target : request.targets) {
     if (!shares_.contains(target.share)) shares_[target.share] = shelf.opened_by(peer, target.share);
   }

@@ -16,8 +16,7 @@ class ServedView {
   ServedView(const shares::Shelf& shelf, const peers::Peer& peer, const wire::ChunkRequest& request);
 
   bool answers(const wire::ChunkRequest& request) const {
-    return request.transfer == transfer_ && request.direction == direction_ &&
-           request.use_sms == operand_.use_sms;
+    return request.transfer == transfer_ && request.direction == direction_ && request.sms == operand_.sms;
   }
 
   /// The operand may be touched only while these are held. Throws `Revoked`.

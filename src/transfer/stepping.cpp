@@ -24,8 +24,13 @@ bool is_staged(const Leg& leg, Kind kind, int gpu) {
   const copier::Operand& side = kind == Kind::unpack ? leg.dst() : leg.src();
   const bool is_addressable = &side == &leg.near || leg.choice.way == route::Way::mapped;
   const bool stays_on_gpu = leg.uses_shared_gpu_buffer() || leg.third_gpu() || leg.takes_nic_detour();
-  return is_addressable && side.on_gpu() && side.gpu == gpu && side.use_sms && !stays_on_gpu &&
+  return is_addressable && side.on_gpu() && side.gpu == gpu && side.sms.allows_kernel() && !stays_on_gpu &&
          !leg.direct_gpu();
+}
+
+/// A receive's steps are queued before its sender's limit is known.
+bool keeps_to_limit(const streams::Steps& steps, const Leg& leg) {
+  return copier::sm_limit(steps.dst, steps.src) <= leg.near.sms;
 }
 
 class Stepper {
@@ -107,7 +112,7 @@ class Stepper {
     });
     // The buffer stands in for the GPU's side, placed so that it begins at this step's position.
     copier::Operand& buffer = unpacks_ == leg->is_get() ? leg->near : leg->far;
-    buffer = {{}, Residence::pinned};
+    buffer = {.sequence = {}, .residence = Residence::pinned, .sms = buffer.sms};
     leg->near_regions.clear();
     buffer.sequence.append(order.buffer - order.position, order.position + order.bytes);
     work_->attempt([&] {
@@ -135,7 +140,7 @@ class Stepper {
 }  // namespace
 
 streams::Steps steps_for(const Leg& leg, int gpu) {
-  if (leg.bytes() > 0 && leg.direct_gpu() == gpu && leg.near.use_sms)
+  if (leg.bytes() > 0 && leg.direct_gpu() == gpu && leg.near.sms.allows_kernel())
     return {Kind::whole, 1, leg.dst(), leg.src()};
   if (is_staged(leg, Kind::unpack, gpu))
     return make_steps(Kind::unpack, steps_in(leg.bytes()), leg.dst(), Residence::pinned);
@@ -144,9 +149,9 @@ streams::Steps steps_for(const Leg& leg, int gpu) {
   return {};
 }
 
-streams::Steps steps_for(const shares::View& view, Kind kind, int gpu, bool from_gpu) {
+streams::Steps steps_for(const shares::View& view, route::SmLimit sms, Kind kind, int gpu, bool from_gpu) {
   if (view.device() != Device::cuda(gpu)) return {};
-  copier::Operand side{{}, Residence::gpu, gpu};
+  copier::Operand side{{}, Residence::gpu, gpu, sms};
   side.sequence.append(view.selection(), view.segments().addresses);
   const std::size_t count = steps_in(side.sequence.bytes());
   return from_gpu ? make_steps(kind, std::min<std::size_t>(count, 1), side, Residence::gpu)
@@ -157,14 +162,16 @@ std::optional<streams::Order> single_order(const Leg& leg, const streams::Gate& 
   const Kind kind = gate.steps().kind;
   if (kind == Kind::whole) return streams::Order{0, 0, leg.bytes()};
   const layout::Sequence& buffer = (kind == Kind::unpack ? leg.src() : leg.dst()).sequence;
-  if (kind == Kind::none || !leg.near.use_sms || leg.direct_gpu() != gate.gpu() || buffer.runs() != 1)
+  if (kind == Kind::none || !keeps_to_limit(gate.steps(), leg) || leg.direct_gpu() != gate.gpu() ||
+      buffer.runs() != 1)
     return std::nullopt;
   return streams::Order{buffer.parts().front().origin, 0, leg.bytes()};
 }
 
 bool can_be_stepped(const Leg& leg, const streams::Gate& gate) {
   const streams::Steps& steps = gate.steps();
-  return leg.bytes() > 0 && steps_in(leg.bytes()) <= steps.count && is_staged(leg, steps.kind, gate.gpu());
+  return leg.bytes() > 0 && steps_in(leg.bytes()) <= steps.count && keeps_to_limit(steps, leg) &&
+         is_staged(leg, steps.kind, gate.gpu());
 }
 
 void move_in_steps(Engine& engine, const Leg& leg, const sync::SharedWork& work,

@@ -13,7 +13,8 @@ streams::Steps steps_for(const Leg& leg, int gpu);
 
 /// The same for a near view whose other side is not known yet. If that is likely to be GPU memory, one step
 /// moves any size.
-streams::Steps steps_for(const shares::View& view, streams::Steps::Kind kind, int gpu, bool from_gpu);
+streams::Steps steps_for(const shares::View& view, route::SmLimit sms, streams::Steps::Kind kind, int gpu,
+                         bool from_gpu);
 
 /// The order that makes the first step move all of the leg, if one can.
 std::optional<streams::Order> single_order(const Leg& leg, const streams::Gate& gate);

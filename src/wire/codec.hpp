@@ -22,6 +22,7 @@
 #include "os/socket.hpp"
 #include "route/rails.hpp"
 #include "route/route.hpp"
+#include "route/sm_limit.hpp"
 
 namespace peerlane::wire {
 
@@ -55,6 +56,7 @@ inline auto fields(route::Nic& v) {
   return tie_marked(Shown{v.name}, v.place, v.mbit_per_s, v.addresses, v.is_infiniband);
 }
 inline auto fields(route::LaneSet& v) { return std::tie(v.bits); }
+inline auto fields(route::SmLimit& v) { return std::tie(v.most); }
 inline auto fields(layout::Step& v) { return std::tie(v.kind, v.arguments); }
 inline auto fields(layout::Segments& v) { return std::tie(v.addresses, v.sizes); }
 auto fields(auto& v) -> decltype(v.fields()) { return v.fields(); }

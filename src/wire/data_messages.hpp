@@ -63,10 +63,10 @@ struct ChunkRequest {
   std::uint64_t bytes = 0;
   /// Left out if the channel's last request was for the same transfer.
   std::vector<Target> targets{};
-  /// False keeps the owner's part of the copy off its SMs too.
-  bool use_sms = true;
+  /// For the owner's part of the copy.
+  route::SmLimit sms{};
   Carriage carriage = Carriage::in_channel;
-  auto fields() { return std::tie(direction, transfer, from, bytes, targets, use_sms, carriage); }
+  auto fields() { return std::tie(direction, transfer, from, bytes, targets, sms, carriage); }
 };
 
 /// GPU memory of one side, for the other to map.

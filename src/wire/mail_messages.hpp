@@ -44,7 +44,7 @@ struct Parcel {
 
   std::uint64_t share = 0;
   std::uint64_t bytes = 0;
-  bool use_sms = true;
+  route::SmLimit sms{};
   /// Where it lies, if the share is an outbox, which serves many messages. Otherwise it is the whole share.
   std::optional<std::uint64_t> offset{};
   /// One of the ring's. Until it is up, the bytes are not there.
@@ -57,7 +57,7 @@ struct Parcel {
   static constexpr std::uint64_t stamp_offset(std::uint64_t bytes) { return (bytes + 7) / 8 * 8; }
   static constexpr std::uint64_t with_stamp(std::uint64_t bytes) { return stamp_offset(bytes) + 8; }
 
-  auto fields() { return std::tie(share, bytes, use_sms, offset, flag, stamp); }
+  auto fields() { return std::tie(share, bytes, sms, offset, flag, stamp); }
 };
 
 struct EnvelopeRing {

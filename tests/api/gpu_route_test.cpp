@@ -58,9 +58,9 @@ void expect_stream_order(const Wiring& wiring, const Routing& routing, std::stri
       link.expect_copied(direction, near_blocks, far_blocks);
       EXPECT_TRUE(link.ends_as_modelled()) << direction << ", round " << seed;
     };
-    for (const bool use_sms : {true, false}) {
+    for (const std::optional<int> max_sms : {std::optional<int>(), {0}}) {
       const auto start = [&] {
-        return link.copy(direction, near, far, {.stream = link.stream.cuda(), .use_sms = use_sms});
+        return link.copy(direction, near, far, {.stream = link.stream.cuda(), .max_sms = max_sms});
       };
       // The graph comes first, so that the pair is first met during a capture.
       std::optional<Transfer> captured;
@@ -152,7 +152,7 @@ TEST(GpuCrossing, TheGpuAndTheEngineThatTheRouteNamesMoveTheBytes) {
     Link link({Path::one_context, plain, plain, 0, 1}, tiny);
     EXPECT_TRUE(says(copied(link, Direction::get), "direct: pushed by cuda:1 over NV18"));
     EXPECT_EQ(sim::take_traffic().kernel_written[1][0], nbytes);
-    EXPECT_TRUE(says(copied(link, Direction::put, {.use_sms = false}), "by the copy engine"));
+    EXPECT_TRUE(says(copied(link, Direction::put, {.max_sms = 0}), "by the copy engine"));
     EXPECT_EQ(sim::take_traffic().engine_written[0][1], nbytes);
 
     const gpu::Stream stream;

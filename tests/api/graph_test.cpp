@@ -36,10 +36,10 @@ TEST_P(GraphCopy, EachReplayMovesTheBytesOfItsTime) {
   StreamedLink link(GetParam(), tiny);
   const View far = link.open(far_blocks);
   for (const Direction direction : directions) {
-    for (const bool use_sms : {true, false}) {
+    for (const std::optional<int> max_sms : {std::optional<int>(), {0}}) {
       expect_replays(link, direction, 3, [&] {
         return link.copy(direction, link.near.view(near_blocks), far,
-                         {.stream = link.stream.cuda(), .use_sms = use_sms});
+                         {.stream = link.stream.cuda(), .max_sms = max_sms});
       });
     }
   }

@@ -14,7 +14,7 @@ struct Manner {
 std::ostream& operator<<(std::ostream& out, const Manner& manner) {
   const auto describe = [&](const char* what, const How& how) {
     out << ", " << what << (how.as_tensor ? " a tensor" : " a view") << (how.on_stream ? " on a stream" : "")
-        << (how.use_sms ? "" : " without SMs");
+        << (how.max_sms == 0 ? " without SMs" : "");
   };
   out << (manner.send_first ? "send first" : "receive first");
   describe("send", manner.send);
@@ -37,7 +37,7 @@ class MessageMatrix : public WiredTest {
   static std::vector<Manner> other_manners() {
     constexpr How tensor{.as_tensor = true};
     constexpr How on_stream{.on_stream = true, .as_tensor = true};
-    constexpr How without_sms{.on_stream = true, .use_sms = false};
+    constexpr How without_sms{.on_stream = true, .max_sms = 0};
     if (!GetParam().needs_gpu()) return {{true, tensor, tensor}, {false, tensor, tensor}};
     return {{false, on_stream, tensor}, {true, tensor, on_stream}, {true, without_sms, without_sms}};
   }

@@ -79,7 +79,7 @@ TEST_P(StreamedCopy, WithoutSmsNeitherSideLaunchesAKernel) {
   };
   const auto before = launches();
   expect_in_order(link, [&](Direction direction) {
-    return link.copy(direction, near, far, {.stream = link.stream.cuda(), .use_sms = false});
+    return link.copy(direction, near, far, {.stream = link.stream.cuda(), .max_sms = 0});
   });
   EXPECT_EQ(launches(), before);
 }

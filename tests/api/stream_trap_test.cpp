@@ -107,7 +107,7 @@ TEST_P(WaitingStream, TakesReplaysThatAreLaunchedFarAhead) {
   const View near = link.near.view(bytes);
   const View far = link.open(bytes);
   const Signal landed = link.near.context.signal();
-  const CopyOptions options{.stream = link.stream.cuda(), .signal = landed, .use_sms = false};
+  const CopyOptions options{.stream = link.stream.cuda(), .signal = landed, .max_sms = 0};
   EXPECT_TRUE(succeeds(link.copy(Direction::get, near, far, options)));
   const gpu::Graph graph(link.stream, [&] { link.copy(Direction::get, near, far, options); });
   for (int replay = 0; replay < 300; ++replay) graph.launch(link.stream);
@@ -123,7 +123,7 @@ TEST_P(WaitingStream, TakesACopyOfThousandsOfRunsWithoutSms) {
   const View far = link.open(runs);
   gpu::Stall stall(link.stream);
   const Transfer get = link.queue_around(
-      [&] { return link.copy(Direction::get, near, far, {.stream = link.stream.cuda(), .use_sms = false}); });
+      [&] { return link.copy(Direction::get, near, far, {.stream = link.stream.cuda(), .max_sms = 0}); });
   stall.release();
   EXPECT_TRUE(succeeds(get));
   link.expect_copied(Direction::get, runs, runs);
@@ -229,7 +229,7 @@ TEST_P(ManyWaitingStreams, WithoutSmsFinishOrTimeOut) {
   for (const gpu::Stream& stream : streams) {
     const std::int64_t row = std::ssize(gets);
     gets.push_back(link.copy(Direction::get, near.select(0, row), far.select(0, row),
-                             {.after = After{go.when(1)}, .stream = stream.cuda(), .use_sms = false}));
+                             {.after = After{go.when(1)}, .stream = stream.cuda(), .max_sms = 0}));
     queue_work_behind(stream, link, row);
   }
   std::this_thread::sleep_for(moment);

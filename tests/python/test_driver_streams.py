@@ -52,15 +52,15 @@ def test_a_copy_lies_between_the_streams_earlier_and_later_work(ctx, gpu_array, 
     assert (dst.numpy() == 7).all()
 
 
-@pytest.mark.parametrize("use_sms", [True, False])
-def test_a_plan_on_a_stream_raises_a_signal_and_can_be_awaited(ctx, gpu_array, stream, use_sms):
+@pytest.mark.parametrize("max_sms", [None, 0, 2])
+def test_a_plan_on_a_stream_raises_a_signal_and_can_be_awaited(ctx, gpu_array, stream, max_sms):
     src, dst, signal = gpu_array(COUNT), gpu_array(COUNT), ctx.signal()
     plan = ctx.plan(ctx.register_memory(dst), src)
 
     async def main():
         with stalled(stream):
             fill(src, 7, stream)
-            task = asyncio.ensure_future(plan.start(stream=stream.value, signal=signal, use_sms=use_sms))
+            task = asyncio.ensure_future(plan.start(stream=stream.value, signal=signal, max_sms=max_sms))
             await asyncio.sleep(0.02)
             assert (task.done(), signal.value) == (False, 0)
         await asyncio.wait_for(task, PATIENCE)

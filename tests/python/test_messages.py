@@ -142,6 +142,8 @@ def test_a_receive_fails_with_its_peer(ctx, remote):
         (lambda ctx, peer: peer.send("text"), TypeError, "not str"),
         (lambda ctx, peer: peer.send(None), TypeError, "not NoneType"),
         (lambda ctx, peer: peer.send(ctx.register_memory({"x": b"x"})), TypeError, "one by one"),
+        (lambda ctx, peer: peer.send(b"x", max_sms=-1), ValueError, "max_sms must not be negative"),
+        (lambda ctx, peer: peer.send(b"x", max_sms=True), TypeError, "max_sms must be an integer or None"),
         (lambda ctx, peer: peer.send(b"x", tag=-1), ValueError, "tag"),
         (lambda ctx, peer: peer.send(b"x", tag=2**63), ValueError, "a tag must be from 0"),
         (lambda ctx, peer: peer.recv(bytearray(1), tag="a"), TypeError, "tag must be an integer"),

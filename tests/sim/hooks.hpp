@@ -22,6 +22,7 @@ struct Counters {
 
   // Totals, counted when the call is made.
   std::uint64_t kernel_launches = 0;  ///< Of peerlane's kernels. A captured launch counts once.
+  std::uint64_t kernel_blocks = 0;    ///< Of those launches.
   std::uint64_t graph_launches = 0;
   std::uint64_t host_functions = 0;
   std::uint64_t engine_copies = 0;  ///< Every cuMemcpy variant, the test's own too.

@@ -33,7 +33,7 @@ void finish_stream(Site& site) {
 }
 
 MessageOptions options_for(Site& site, const How& how) {
-  MessageOptions options{.tag = how.tag, .use_sms = how.use_sms};
+  MessageOptions options{.tag = how.tag, .max_sms = how.max_sms};
   if (how.after) options.after = After{kept(site).transfers.at(*how.after)};
   if (how.on_stream) options.stream = stream_of(site).cuda();
   return options;

@@ -46,7 +46,7 @@ testing::AssertionResult fails_with(const Posted& posted, const std::vector<std:
 struct How {
   std::int64_t tag = 0;
   bool on_stream = false;
-  bool use_sms = true;
+  std::optional<int> max_sms{};
   /// As a plain tensor. The selection must then be one tensor, with no steps.
   bool as_tensor = false;
   /// The `index` of an earlier transfer of the same party.

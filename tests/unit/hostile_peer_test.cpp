@@ -255,8 +255,8 @@ TEST_F(HostilePeer, ScribblesOverTheEnvelopeRings) {
 
     messaging::EnvelopeRing ring;
     ring.write({1, 0, wire::Envelope::Kind::letter, "a letter"});
-    ring.write({2, 0, wire::Envelope::Kind::parcel,
-                wire::encode(wire::Parcel{1, 16, true, 8, wire::Parcel::Flag()})});
+    ring.write(
+        {2, 0, wire::Envelope::Kind::parcel, wire::encode(wire::Parcel{1, 16, {}, 8, wire::Parcel::Flag()})});
     ring.write({3, 0, wire::Envelope::Kind::broken, "a failure"});
     vandal.scribble(ring.fd()->get(), in_use);
     const Transfer first = intruder.peer().recv(buffer);

@@ -51,7 +51,7 @@ auto with_sample_messages(const auto& use) {
       sample_region(), wire::Opened{1, 1, {}, true, false, LeaseSlot(), {{"a key", 1, sample_selection()}}},
       NotOpened{1, failure}, ForgetRegion{1, true}, ForgetOffer{1}, Wake{1}, Awake{{1}}, Rest(), Recall{1},
       Returned{1}, EnvelopeRing(),
-      Envelope{1, 0, Envelope::Kind::parcel, encode(Parcel{1, 16, true, 8, Parcel::Flag()})}, Bell(),
+      Envelope{1, 0, Envelope::Kind::parcel, encode(Parcel{1, 16, {}, 8, Parcel::Flag()})}, Bell(),
       Credit{128}, Stalled{true}, Wanted{0}, Withdrawn{1, 0}, Taken{1, Lane::shm, failure},
       ChunkRequest{route::Direction::get, 1, 0, 16, {{1, 0, sample_steps()}}}, Verdict{failure},
       RelayBuffer{{}, sample_bytes}, WantBuffer{{}, 1}, PatternRequest{1, true}, PatternResult{1, failure},

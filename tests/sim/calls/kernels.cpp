@@ -177,6 +177,7 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned blocks, unsigned grid_y, uns
 
     Counters& counters = machine().counters;
     ++counters.kernel_launches;
+    counters.kernel_blocks += blocks;
     counters.last_grid_blocks = blocks;
     counters.last_block_threads = threads;
     if (function.words == shuttle_out || function.words == shuttle_in) {
