@@ -2,6 +2,7 @@
 
 import json
 import os
+import secrets
 import sys
 from importlib.util import find_spec
 from pathlib import Path
@@ -17,7 +18,9 @@ pytestmark = pytest.mark.skipif(not (find_spec("torch") and find_spec("ray")), r
 
 def run_ray(*commands, **env):
     with TemporaryDirectory() as folder:  # pytest's are too long for the paths of Ray's sockets.
-        return run_isolated("\n".join(commands), {"RAY_TMPDIR": folder, **env})
+        # Without a token, `ray start` fails and `ray.init` leaves one in the home folder.
+        own = {"RAY_TMPDIR": folder, "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+        return run_isolated("\n".join(commands), own | env)
 
 
 def node(address, roles, *options):
