@@ -67,10 +67,11 @@ test-install: dev
 	cmake --build build/installed/examples
 	ctest --test-dir build/installed/examples --output-on-failure --no-tests=error
 
-# Tests the package and the command as pip installed them.
+# Tests the package and the command as pip installed them. Without cached bytecode, each of the many processes
+# would compile PyTorch's modules again.
 test-python: dev package
 	PEERLANE_COMMAND="$(abspath $(VENV))/bin/peerlane" PEERLANE_SIM_DIR="$(CURDIR)/build/dev/sim" \
-	  $(PYTHON) -m pytest tests/python tests/cli
+	  PYTHONDONTWRITEBYTECODE= $(PYTHON) -m pytest tests/python tests/cli
 
 # With the compiler that CMake picks rather than Python's, ccache has the objects already.
 package: needs-test | $(PYTHON)
