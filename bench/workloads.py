@@ -10,7 +10,9 @@ import torch
 import peerlane
 
 Shape: TypeAlias = tuple[int, ...]
-Origins: TypeAlias = dict[int, int]  # For each block of the destination, the source block that it received last.
+Origins: TypeAlias = dict[
+    int, int
+]  # For each block of the destination, the source block that it received last.
 Registered: TypeAlias = peerlane.View | peerlane.Bundle
 
 
@@ -51,16 +53,19 @@ def synchronize(device: str) -> None:
 class Pool:
     """The recipe for one side's tensors. A cache's are [2, blocks, tokens, heads, head size]."""
 
-    workload: str  # One of CACHES, or "weights".
+    workload: str  # One of CACHES, "weights" or "contiguous".
     is_source: bool
     device: str
     shrink: int = 1  # Divides a cache's layers and a weight's rows.
+    size: int = 0  # The bytes of "contiguous": a multiple of 8.
 
     @property
     def paged(self) -> bool:
         return self.workload in CACHES
 
     def shapes(self) -> list[Shape]:
+        if self.workload == "contiguous":
+            return [(self.size // 2,)]
         if not self.paged:
             return [(max(rows // self.shrink, 4), *rest) for rows, *rest in llama_1b_shapes()]
         cache = CACHES[self.workload]
@@ -81,6 +86,9 @@ class Pool:
     def register(self, ctx: peerlane.Context, tensors: list[torch.Tensor]) -> Registered:
         if self.paged:
             return ctx.register_memory(tensors)
+        if self.workload == "contiguous":
+            region: peerlane.Region = ctx.register_memory(tensors[0])
+            return region
         return ctx.register_memory({str(index): tensor for index, tensor in enumerate(tensors)})
 
     def draw_blocks(self) -> list[int]:
