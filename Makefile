@@ -14,13 +14,14 @@ FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
 
 .NOTPARALLEL:
 .PHONY: help demo release dev package test test-cpp test-python test-install test-rdma test-vllm chaos asan tsan fuzz \
-        lint lint-format lint-python lint-includes lint-tidy format clean
+        compare lint lint-format lint-python lint-includes lint-tidy format clean
 
 help:
 	@echo "make demo       build, and move a KV cache between two processes"
 	@echo "make test       run the C++, Python and packaging tests"
 	@echo "make test-rdma  run the C++ tests on this machine's RDMA devices, or on Soft-RoCE in QEMU"
 	@echo "make test-vllm  install vLLM, which takes 9 GB, and run whole engines on the connector"
+	@echo "make compare    install UCX, NIXL, Mooncake and PyTorch, and time them beside peerlane, with COMPARE_FLAGS"
 	@echo "make chaos      run random operations under random faults, for CHAOS_SECONDS"
 	@echo "make asan       run the C++ tests under ASan and UBSan; likewise tsan"
 	@echo "make fuzz       fuzz the parsers briefly, or each for FUZZ_SECONDS"
@@ -48,6 +49,9 @@ test-rdma: dev
 
 test-vllm: needs-test
 	tests/vllm/run $(VENV)-vllm
+
+compare: needs-test
+	bench/compare/run $(VENV)-compare $(COMPARE_FLAGS)
 
 # By default with the GPU and the NICs simulated. CHAOS_FLAGS=--gpu CHAOS_LIBRARIES= takes a real GPU.
 CHAOS_SECONDS ?= 60
