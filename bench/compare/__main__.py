@@ -20,7 +20,7 @@ from compare.options import parse_options
 from compare.pair import Pair
 from compare.results import Comparison, Entry, Results
 from compare.settings import SETTINGS
-from compare.table import size, table
+from compare.table import table
 from workloads import Pool
 
 Obstacles = dict[type[Contender], str | None]
@@ -46,15 +46,14 @@ def cases_by_memory(options: argparse.Namespace) -> Iterator[list[Case]]:
     for device in dict.fromkeys(setting.device for setting in settings):
         for workload in options.workloads:
             for nbytes in options.sizes if workload == "contiguous" else [0]:
-                label = f"{workload} {size(nbytes)}" if nbytes else workload
                 pool = Pool(workload, is_source=False, device=device, shrink=options.shrink, size=nbytes)
-                yield [Case(setting, label, pool) for setting in settings if setting.device == device]
+                yield [Case(setting, pool) for setting in settings if setting.device == device]
 
 
 def compare(
     pair: Pair, case: Case, obstacles: Obstacles, options: argparse.Namespace, results: Results
 ) -> None:
-    comparison = Comparison(case.setting.name, case.label, case.nbytes)
+    comparison = Comparison(case.setting.name, case.destination.workload, case.nbytes)
     results.comparisons.append(comparison)
     for contender, reason in obstacles.items():
         if not contender.runs_in(case.setting):

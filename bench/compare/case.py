@@ -23,7 +23,6 @@ class Request:
 @dataclass(frozen=True)
 class Case:
     setting: Setting
-    label: str
     destination: Pool
 
     @property

@@ -13,7 +13,7 @@ from matplotlib.ticker import FuncFormatter, NullLocator
 
 from compare.results import Comparison, Entry, Results, load
 from compare.settings import SETTINGS
-from compare.table import figure, size
+from compare.table import figure, heading
 
 COLOURS = {"peerlane": "#1565c0", "peer": "#9aa5b1"}
 INK, FAINT = "#1f2933", "#616e7c"
@@ -61,9 +61,7 @@ def draw_panel(axes: Axes, comparison: Comparison, titles: list[str]) -> None:
             bbox={"facecolor": "white", "edgecolor": "none", "pad": 1},
         )
 
-    title = comparison.workload
-    if not title.endswith(size(comparison.nbytes)):
-        title += f", {size(comparison.nbytes)}"
+    title = heading(comparison)
     if (ours := comparison.fastest("peerlane")) and (theirs := comparison.fastest("peer")):
         title += f"\npeerlane: {figure(ours / theirs)}\N{MULTIPLICATION SIGN} the fastest peer"
     axes.set_title(title, loc="left", fontsize=9.5)

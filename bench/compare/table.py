@@ -20,6 +20,10 @@ def size(nbytes: int) -> str:
     return f"{nbytes / 1024**power:.4g} {('B', 'KiB', 'MiB', 'GiB')[power]}"
 
 
+def heading(comparison: Comparison) -> str:
+    return f"{comparison.workload}, {size(comparison.nbytes)}"
+
+
 def remarks(comparison: Comparison, entry: Entry, timing: Timing) -> str:
     notes = [entry.variant, timing.transport]
     if timing.used_tcp and not SETTINGS[comparison.setting].over_tcp:
@@ -40,7 +44,7 @@ def row(name: str, figures: list[str], rest: str) -> str:
 def table(comparison: Comparison) -> str:
     fastest_peer = comparison.fastest("peer")
     lines = [
-        f"{comparison.workload}, {size(comparison.nbytes)}. {SETTINGS[comparison.setting].title}",
+        f"{heading(comparison)}. {SETTINGS[comparison.setting].title}",
         row("", ["GB/s", "median", "spread", "cold", "ratio"], "best variant"),
     ]
     for entry in comparison.entries:

@@ -1,17 +1,26 @@
 """NIXL as vLLM calls it: each run has a prepared descriptor, and a request is arrays of their numbers."""
 
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
 
 from compare.case import Case, Request
 from compare.contender import Contender, Move, Variant, variant_name
-from compare.contenders.ucx_environment import ucx_environment
+from compare.contenders.ucx_environment import TUNINGS, ucx_environment
 from compare.machine import GPU_THREADS, THREADS
 from compare.runs import Grid, Integers, Runs, addresses_of, in_source_order
+from compare.side import Role
 from workloads import Pool
 
 DEVICE_ID = 0
+NAP_SECONDS = 0.001
+
+SGL = "SGL"  # UCX's scatter-gather lists, which only writes use.
+LISTED = "listed descriptors"  # One for each run, and not a strided one for each layer.
+OWNER_NAPS = "no progress thread"  # That thread spins, and takes a core from a caller that needs no answers.
 
 
 class Nixl(Contender):
@@ -21,40 +30,45 @@ class Nixl(Contender):
 
     @classmethod
     def variants(cls, case: Case) -> list[Variant]:
-        def variant(
-            call: str, threads: int, *tunings: str, sgl: bool = False, listed: bool = False
-        ) -> Variant:
-            environment = ucx_environment(case.setting, *tunings)
-            environment |= {"NIXL_UCX_SGL_ENABLE": "y" if sgl else "n", "NIXL_TELEMETRY_ENABLE": "n"}
+        def variant(call: str, threads: int, *details: str) -> Variant:
+            environment = ucx_environment(case.setting, *(each for each in details if each in TUNINGS))
+            environment |= {
+                "NIXL_UCX_SGL_ENABLE": "y" if SGL in details else "n",
+                "NIXL_TELEMETRY_ENABLE": "n",
+            }
             # UCX's shared memory cannot report a lost peer, so NIXL's default of "peer" rules it out.
             backend = {"ucx_error_handling_mode": "none"}
             if threads > 1:
                 backend |= {"num_threads": str(threads), "split_batch_size": str(threads)}
-            name = variant_name(call, threads, *tunings, *["SGL"] * sgl, *["listed descriptors"] * listed)
-            options = {"call": call, "strided": case.destination.paged and not listed, "backend": backend}
-            return Variant(
-                name, "source" if call == "WRITE" else "destination", threads, options, environment
-            )
+            options = {
+                "call": call,
+                "strided": case.destination.paged and LISTED not in details,
+                "owner_naps": OWNER_NAPS in details,
+                "backend": backend,
+            }
+            caller: Role = "source" if call == "WRITE" else "destination"
+            return Variant(variant_name(call, threads, *details), caller, threads, options, environment)
 
         calls = ("READ", "WRITE")
         if case.setting.over_tcp:
             variants = [variant(call, threads) for call in calls for threads in (THREADS, 1)]
             variants += [variant(call, THREADS, "pipelined") for call in calls]
-            variants += [variant("READ", THREADS, "1 MiB segments"), variant("WRITE", 1, sgl=True)]
-        elif case.setting.on_gpu:  # Only writes use UCX's scatter-gather lists.
-            variants = [variant("WRITE", 1, sgl=True), variant("READ", 1), variant("READ", GPU_THREADS)]
-            variants += [variant("WRITE", GPU_THREADS, sgl=True), variant("WRITE", 1)]
+            variants += [variant("READ", THREADS, "1 MiB segments"), variant("WRITE", 1, SGL)]
+        elif case.setting.on_gpu:
+            variants = [variant("WRITE", 1, SGL), variant("READ", 1), variant("READ", GPU_THREADS)]
+            variants += [variant("WRITE", GPU_THREADS, SGL), variant("WRITE", 1)]
         else:
-            variants = [variant(call, threads) for threads in (THREADS, 1) for call in calls]
+            variants = [variant(call, THREADS, OWNER_NAPS) for call in calls]
             variants += [variant(call, 1, "no CMA") for call in calls]
-            variants += [variant("WRITE", THREADS, "no CMA"), variant("WRITE", 1, sgl=True)]
-        return variants + [variant("READ", 1, listed=True)] * case.destination.paged
+            variants += [variant("READ", 1), variant("WRITE", THREADS, "no CMA"), variant("WRITE", 1, SGL)]
+        return variants + [variant("READ", 1, LISTED)] * case.destination.paged
 
     def connect(self) -> None:
         import nixl
 
         # The caller polls for itself, which spares it the locks that a progress thread needs.
-        config = nixl.nixl_agent_config(enable_prog_thread=not self.calls, backends=[])
+        self.naps = not self.calls and self.variant.options["owner_naps"]
+        config = nixl.nixl_agent_config(enable_prog_thread=not self.calls and not self.naps, backends=[])
         self.agent = agent = nixl.nixl_agent(self.side.role, config)
         agent.create_backend("UCX", self.variant.options["backend"])
         self.memory = "VRAM" if self.case.setting.on_gpu else "DRAM"
@@ -71,6 +85,23 @@ class Nixl(Contender):
             self.far = self.prepare_descriptors(far_agent, self.side.pool.other(), far)
             self.handles: list[Any] = []
             self.teardown.callback(self.release_handles)
+
+    def serving(self) -> AbstractContextManager[None]:
+        return self.polling_between_naps() if self.naps else nullcontext()
+
+    @contextmanager
+    def polling_between_naps(self) -> Iterator[None]:
+        stop = threading.Event()
+
+        def poll() -> None:
+            while not stop.wait(NAP_SECONDS):
+                self.agent.get_new_notifs()
+
+        poller = threading.Thread(target=poll)
+        poller.start()
+        yield
+        stop.set()
+        poller.join()
 
     def whole_runs(self) -> Runs:
         runs = Runs.of(Request([], []), self.side.pool)
