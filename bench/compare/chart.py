@@ -101,8 +101,9 @@ def draw(results: Results, comparisons: list[Comparison]) -> Figure:
     titles = list(dict.fromkeys(entry.title for entry in entries if entry.kind != "ceiling"))
     columns = min(len(comparisons), MOST_COLUMNS)
     rows = -(-len(comparisons) // columns)
-    width, height = max(2 + 2.8 * columns, 8.5), 0.9 + rows * (1.1 + 0.26 * len(titles))
+    width, height = max(2 + 2.8 * columns, 8.5), 1.1 + rows * (1.25 + 0.26 * len(titles))
     chart = Figure((width, height), layout="constrained", facecolor="white")
+    chart.get_layout_engine().set(w_pad=0.1, h_pad=0.08)
     panels = chart.subplots(rows, columns, sharey=True, squeeze=False).ravel()
 
     rates = rates_of(comparisons)

@@ -53,7 +53,7 @@ class Nixl(Contender):
         if case.setting.over_tcp:
             variants = [variant(call, threads) for call in calls for threads in (THREADS, 1)]
             variants += [variant(call, THREADS, "pipelined") for call in calls]
-            variants += [variant("READ", THREADS, "1 MiB segments"), variant("WRITE", 1, SGL)]
+            variants += [variant("READ", THREADS, "256 KiB segments"), variant("WRITE", 1, SGL)]
         elif case.setting.on_gpu:
             variants = [variant("WRITE", 1, SGL), variant("READ", 1), variant("READ", GPU_THREADS)]
             variants += [variant("WRITE", GPU_THREADS, SGL), variant("WRITE", 1)]

@@ -18,7 +18,7 @@ class TorchIpc(Contender):
     """The layers are dealt to the variant's threads, or on a GPU to the branches of a graph."""
 
     name = "torch-ipc"
-    title = "By hand, PyTorch's IPC"
+    title = "By hand, on shared tensors"
     needs_own_network = False
 
     @classmethod

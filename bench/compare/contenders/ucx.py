@@ -24,17 +24,18 @@ class Ucx(OnLink):
             return Variant(variant_name(call, threads, *tunings), CALLERS[call], threads, {}, environment)
 
         if case.setting.over_tcp:
-            return [
-                *(variant(call, THREADS) for call in (TAG, "get", "put")),
-                variant(TAG, THREADS, "1 MiB segments"),
-                *(variant(call, THREADS, "pipelined") for call in ("get", "put")),
-                *(variant(call, 1) for call in (TAG, "get", "put")),
-            ]
+            # GPU memory is staged run by run whatever the call, so a message is no longer the favourite.
+            calls = ("get", TAG, "put") if case.setting.on_gpu else (TAG, "get", "put")
+            variants = [variant(call, THREADS) for call in calls]
+            variants.insert(1, variant(TAG, THREADS, "no zero-copy"))
+            variants += [variant(TAG, THREADS, "256 KiB segments"), variant(TAG, 1, "no zero-copy")]
+            variants += [variant(call, THREADS, "pipelined") for call in ("get", "put")]
+            return variants + [variant(call, 1) for call in calls]
         if case.setting.on_gpu:
-            by_runs = [variant(call, threads) for call in ("get", "put") for threads in (1, GPU_THREADS)]
-            return [*by_runs, variant(TAG, 1)]
+            by_threads = [variant(call, GPU_THREADS) for call in ("put", "get")]
+            return [variant("get", 1), *by_threads, variant("put", 1), variant(TAG, 1)]
         return [
-            *(variant(call, threads) for threads in (THREADS, 1) for call in (TAG, "get", "put")),
+            *(variant(call, threads) for call in (TAG, "get", "put") for threads in (THREADS, 1)),
             *(variant(TAG, threads, "8 KiB segments") for threads in (THREADS, 1)),
             variant("put", THREADS, "no CMA"),
         ]

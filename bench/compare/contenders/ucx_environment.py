@@ -12,7 +12,9 @@ def tcp_segments(size: str) -> dict[str, str]:
 
 
 TUNINGS = {
-    "1 MiB segments": tcp_segments("1m"),
+    "256 KiB segments": tcp_segments("256k"),
+    # Gathering short runs into a segment can cost less than handing them to the socket 16 at a time.
+    "no zero-copy": {"UCX_ZCOPY_THRESH": "inf", "UCX_RNDV_THRESH": "inf"},
     # Shared memory's segments must be under 64 KiB: with more, UCX 1.22 truncates messages or hangs.
     "8 KiB segments": {"UCX_MM_SEG_SIZE": "8256"},
     # Two copies through shared memory can cost less than a system call for each run.
@@ -26,7 +28,7 @@ def ucx_environment(setting: Setting, *tunings: str) -> dict[str, str]:
     variables = {"UCX_NET_DEVICES": "lo", "UCX_VFS_ENABLE": "n", "UCX_WARN_UNUSED_ENV_VARS": "n"}
     if setting.over_tcp:
         transports = "tcp,cuda_copy" if setting.on_gpu else "tcp"
-        variables |= {"UCX_TLS": transports, "UCX_TCP_MAX_IOV": "16"} | tcp_segments("256k")
+        variables |= {"UCX_TLS": transports, "UCX_TCP_MAX_IOV": "16"} | tcp_segments("1m")
     elif setting.on_gpu:  # Otherwise UCX reads through CUDA IPC only where it finds NVLink.
         variables |= {"UCX_CUDA_IPC_ENABLE_GET_ZCOPY": "on"}
     else:
