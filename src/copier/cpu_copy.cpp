@@ -15,7 +15,7 @@ namespace {
 std::byte* pointer(layout::Address address) { return reinterpret_cast<std::byte*>(address); }
 
 /// Transposed tensors come an element at a time, and a call to `memcpy` would cost more than the copy.
-void copy_cached(std::byte* dst, const std::byte* src, std::size_t bytes) {
+void copy_cached(std::byte* dst, const std::byte* src, std::size_t bytes, const std::byte* /*next*/) {
   if (bytes == 2) return void(std::memcpy(dst, src, 2));
   if (bytes == 4) return void(std::memcpy(dst, src, 4));
   std::memcpy(dst, src, bytes);
@@ -26,8 +26,6 @@ void copy_cached(std::byte* dst, const std::byte* src, std::size_t bytes) {
 template <class Copy>
 void for_each_short_stretch(layout::Cursor to, layout::Cursor from, std::uint64_t bytes, Copy&& copy) {
   constexpr std::size_t line = 64;
-  // The first level has room for too few misses at once.
-  constexpr int into_second_level = 2;
   std::array<layout::Stretch, 16> ahead;
   std::size_t fetched = 0;
   std::size_t copied = 0;
@@ -36,32 +34,33 @@ void for_each_short_stretch(layout::Cursor to, layout::Cursor from, std::uint64_
       const layout::Stretch& next = ahead[fetched++ % ahead.size()] = layout::next_stretch(to, from, bytes);
       bytes -= next.bytes;
       const layout::Address end = next.src + std::min(next.bytes, route::thresholds::prefetched_run);
-      for (layout::Address at = next.src / line * line; at < end; at += line)
-        __builtin_prefetch(pointer(at), 0, into_second_level);
+      for (layout::Address at = next.src / line * line; at < end; at += line) prefetch(pointer(at));
       if (fetched < ahead.size()) continue;
     }
     const layout::Stretch& current = ahead[copied++ % ahead.size()];
-    copy(pointer(current.dst), pointer(current.src), current.bytes);
+    copy(pointer(current.dst), pointer(current.src), current.bytes, pointer(current.src));
   }
 }
 
+/// `copy` also gets the source of the stretch that follows. None is longer than `longest`.
 template <class Copy>
-void for_each_stretch(const layout::Sequence& dst, const layout::Sequence& src, Move move, Copy&& copy) {
+void for_each_stretch(const layout::Sequence& dst, const layout::Sequence& src, Move move,
+                      std::uint64_t longest, Copy&& copy) {
   if (move.bytes == 0) return;
   layout::Cursor to(dst, move.dst_from);
   layout::Cursor from(src, move.src_from);
   if (src.mean_run() >= 64 && src.mean_run() <= route::thresholds::prefetched_run)
     return for_each_short_stretch(to, from, move.bytes, copy);
-  layout::Stretch current = layout::next_stretch(to, from, move.bytes);
+  layout::Stretch current = layout::next_stretch(to, from, std::min(move.bytes, longest));
   for (std::uint64_t left = move.bytes - current.bytes; left > 0; left -= current.bytes) {
     // The hardware cannot guess where a scattered run begins.
-    const layout::Stretch next = layout::next_stretch(to, from, left);
+    const layout::Stretch next = layout::next_stretch(to, from, std::min(left, longest));
     __builtin_prefetch(pointer(next.src));
     __builtin_prefetch(pointer(next.src) + 64);
-    copy(pointer(current.dst), pointer(current.src), current.bytes);
+    copy(pointer(current.dst), pointer(current.src), current.bytes, pointer(next.src));
     current = next;
   }
-  copy(pointer(current.dst), pointer(current.src), current.bytes);
+  copy(pointer(current.dst), pointer(current.src), current.bytes, pointer(current.src));
 }
 
 /// Which stores win depends on the CPU, the run length and the load. So real chunks are timed, and now and
@@ -101,7 +100,7 @@ StoreContest& contest_for(const layout::Sequence& dst, const layout::Sequence& s
 }  // namespace
 
 void copy_on_cpu(const layout::Sequence& dst, const layout::Sequence& src, Move move) {
-  for_each_stretch(dst, src, move, [](auto... stretch) { copy_cached(stretch...); });
+  for_each_stretch(dst, src, move, move.bytes, [](auto... stretch) { copy_cached(stretch...); });
 }
 
 void copy_chunk_on_cpu(const layout::Sequence& dst, const layout::Sequence& src, Move move) {
@@ -115,7 +114,7 @@ void copy_chunk_on_cpu(const layout::Sequence& dst, const layout::Sequence& src,
   const bool streams = contest.should_stream();
   const auto start = os::Clock::now();
   if (streams) {
-    for_each_stretch(dst, src, move, stream);
+    for_each_stretch(dst, src, move, route::thresholds::prefetch_reach, stream);
     fence_streaming_stores();
   } else {
     copy_on_cpu(dst, src, move);

@@ -14,15 +14,17 @@ namespace {
 constexpr std::size_t line = 64;
 
 __attribute__((target("avx512f"))) void stream_lines_avx512(std::byte* dst, const std::byte* src,
-                                                            std::size_t bytes) {
+                                                            std::size_t bytes, const std::byte* next) {
   for (std::size_t at = 0; at < bytes; at += line) {
+    prefetch(next + at);
     _mm512_stream_si512(reinterpret_cast<__m512i*>(dst + at), _mm512_loadu_si512(src + at));
   }
 }
 
 __attribute__((target("avx2"))) void stream_lines_avx2(std::byte* dst, const std::byte* src,
-                                                       std::size_t bytes) {
+                                                       std::size_t bytes, const std::byte* next) {
   for (std::size_t at = 0; at < bytes; at += line) {
+    prefetch(next + at);
     const auto* from = reinterpret_cast<const __m256i*>(src + at);
     auto* to = reinterpret_cast<__m256i*>(dst + at);
     const __m256i low = _mm256_loadu_si256(from);
@@ -34,11 +36,11 @@ __attribute__((target("avx2"))) void stream_lines_avx2(std::byte* dst, const std
 
 /// Only whole lines are streamed; a part of one would cost a trip to memory of its own.
 template <CopyBytes StreamLines>
-void stream(std::byte* dst, const std::byte* src, std::size_t bytes) {
+void stream(std::byte* dst, const std::byte* src, std::size_t bytes, const std::byte* next) {
   const std::size_t head = std::min(bytes, -reinterpret_cast<std::uintptr_t>(dst) % line);
   const std::size_t tail = (bytes - head) % line;
   if (head != 0) std::memcpy(dst, src, head);
-  StreamLines(dst + head, src + head, bytes - head - tail);
+  StreamLines(dst + head, src + head, bytes - head - tail, next);
   if (tail != 0) std::memcpy(dst + bytes - tail, src + bytes - tail, tail);
 }
 

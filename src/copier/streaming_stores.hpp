@@ -4,7 +4,11 @@
 
 namespace peerlane::copier {
 
-using CopyBytes = void (*)(std::byte* dst, const std::byte* src, std::size_t bytes);
+/// Into the second level, since the first has room for too few misses at once.
+inline void prefetch(const std::byte* line) { __builtin_prefetch(line, 0, 2); }
+
+/// May prefetch as many bytes at `next` meanwhile, which need not be valid.
+using CopyBytes = void (*)(std::byte* dst, const std::byte* src, std::size_t bytes, const std::byte* next);
 
 /// A copy by the widest non-temporal stores of this CPU, which write lines without reading them first.
 /// Null where there are none.
