@@ -127,7 +127,8 @@ class Examination {
     try_lane("host", "ordinary memory", {ordinary, ordinary, Lane::local, true});
     try_lane("host", "memory from allocate", {ordinary, made_for_sharing, Lane::shm});
     if (const auto routes = try_lane("host", "ordinary memory", {ordinary, ordinary, Lane::shm}))
-      read_a_sibling_ = mentions(routes->get.method, "process_vm_readv");
+      read_a_sibling_ = std::ranges::none_of(
+          routes->get.reasons, [](const std::string& reason) { return mentions(reason, "ptrace"); });
     try_lane("host", "on loopback", {ordinary, ordinary, Lane::tcp});
     try_tls();
   }

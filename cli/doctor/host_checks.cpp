@@ -58,7 +58,7 @@ Findings check_ptrace(const System& system, std::optional<bool> was_read) {
     return {{"ptrace", "", Status::ok, "one process can read another's memory" + only}};
   }
   const std::string summary = fmt::format(
-      "one process may not read another's memory{}, so gets of ordinary host memory take a slower ring",
+      "one process may not read another's memory{}, so small gets of ordinary host memory take a slower ring",
       scope > 0 ? fmt::format(" at ptrace_scope {}", scope) : "");
   const char* remedy = scope >= 3  ? "boot with a lower kernel.yama.ptrace_scope"
                        : scope > 0 ? "run 'sysctl kernel.yama.ptrace_scope=0'"

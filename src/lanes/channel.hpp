@@ -4,6 +4,7 @@
 
 #include <span>
 
+#include "layout/sequence.hpp"
 #include "os/connected_socket.hpp"
 
 namespace peerlane::lanes {
@@ -12,6 +13,19 @@ namespace peerlane::lanes {
 class Channel {
  public:
   using Flow = os::ByteStream::Flow;
+
+  /// Lets the caller make the copy, into the channel's own memory or out of it.
+  class InPlace {
+   public:
+    virtual std::span<std::byte> all(Flow flow) = 0;
+    /// The part of it that may be filled or read next. Empty if that takes a wait.
+    virtual layout::Range window(Flow flow) = 0;
+    /// The first bytes of the window have been.
+    virtual void pass(Flow flow, std::size_t bytes) = 0;
+
+   protected:
+    ~InPlace() = default;
+  };
 
   explicit Channel(os::SharedSocket socket) : socket_(std::move(socket)) {}
   Channel(const Channel&) = delete;
@@ -26,7 +40,10 @@ class Channel {
   virtual const os::Fd& doorbell() const { return socket_->fd(); }
 
   /// Shorter runs are better packed first.
-  virtual std::uint64_t shortest_direct_run() const = 0;
+  virtual std::uint64_t shortest_direct_run() const { return 0; }
+
+  /// Null unless the channel is memory that both ends have mapped.
+  virtual InPlace* in_place() { return nullptr; }
 
   /// Shutting it breaks the channel.
   os::Socket& socket() const { return *socket_; }

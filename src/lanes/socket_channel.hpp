@@ -11,14 +11,28 @@ class SocketChannel final : public Channel {
   using Channel::Channel;
 
   std::size_t move_some(Flow flow, std::span<const iovec> buffers) override {
-    return flow == Flow::out ? socket().send_some(buffers, nullptr) : socket().receive_some(buffers, nullptr);
+    if (flow == Flow::out) return heard_ = 0, socket().send_some(buffers, nullptr);
+    const std::size_t count = socket().receive_some(buffers, nullptr);
+    heard_ += count;
+    return count;
   }
 
-  bool wait(Flow flow, os::Deadline deadline) override { return socket().wait(flow, deadline); }
+  bool wait(Flow flow, os::Deadline deadline) override {
+    using namespace route::thresholds;
+    // A short answer comes sooner than a thread wakes. Polling through a long one would only burn a core.
+    const auto is_ready = [&] { return socket().wait(flow, os::Deadline()); };
+    const bool polls = flow == Flow::in && heard_ < shortest_chunk;
+    return (polls && os::spin_until(std::min(deadline, os::Clock::now() + link_poll), is_ready)) ||
+           socket().wait(flow, deadline);
+  }
 
   std::uint64_t shortest_direct_run() const override {
     return socket().is_encrypted() ? route::thresholds::tls_run : route::thresholds::socket_run;
   }
+
+ private:
+  /// Since this end last sent.
+  std::uint64_t heard_ = 0;
 };
 
 }  // namespace peerlane::lanes

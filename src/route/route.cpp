@@ -67,8 +67,8 @@ Verdict against_access(const Facts& facts) {
   if (facts.direction == Direction::put)
     return {{"writing by PID could hit a stranger, so it serves only gets"}};
   if (!facts.can_read_process) return {{"it was tried and refused; it needs ptrace permission on the peer"}};
-  if (facts.far_run_bytes < thresholds::process_read_run)
-    return {{"the runs are short, and a ring is faster"}};
+  if (facts.size.bytes > thresholds::inline_copy || facts.size.far_runs > thresholds::process_read_runs)
+    return {{"it pins each page, so a ring is faster for this many bytes or runs"}};
   return std::nullopt;
 }
 

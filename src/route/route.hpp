@@ -40,6 +40,12 @@ struct Remark {
 
 struct Crossing;
 
+/// Of a whole transfer.
+struct Size {
+  std::uint64_t bytes = 0;
+  std::uint64_t far_runs = 0;
+};
+
 struct Facts {
   Distance distance = Distance::here;
   Direction direction = Direction::get;
@@ -49,7 +55,7 @@ struct Facts {
   bool two_gpus = false;
   LaneSet own_lanes{};
   LaneSet peer_lanes{};
-  std::uint64_t far_run_bytes = 0;
+  Size size{};
   bool can_read_process = false;
   Obstacle mapping{};
   /// Between two GPUs. It is chosen only where a lane could use peer access.

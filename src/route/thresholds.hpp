@@ -17,6 +17,8 @@ constexpr std::uint64_t cpu_chunk = 4 * mib;
 /// A smaller host copy may still be in the cache when it is read, so it never bypasses it.
 constexpr std::uint64_t streaming_copy = 16 * mib;
 constexpr std::uint64_t streaming_run = 256;
+/// How far ahead of such a copy its source is prefetched, at most.
+constexpr std::uint64_t prefetch_reach = 8 * kib;
 /// Source runs up to this size are prefetched whole.
 constexpr std::uint64_t prefetched_run = 1 * kib;
 
@@ -59,8 +61,9 @@ constexpr std::uint64_t shortest_chunk = 256 * kib;
 constexpr std::uint64_t shortest_rdma_chunk = 4 * mib;
 /// On one of several rails, until its speed is known.
 constexpr std::uint64_t first_chunk = 2 * mib;
-/// A transfer up to this size gets a further link if the others are busy with long chunks.
-constexpr std::uint64_t express_transfer = 1 * mib;
+/// A transfer up to either size gets a further link if the others are busy with one beyond that size.
+constexpr std::uint64_t tiny_transfer = 1 * mib;
+constexpr std::uint64_t short_transfer = 32 * mib;
 /// A rail that is slower than the fastest by this factor is only a spare.
 constexpr std::uint32_t spare_rail_ratio = 8;
 
@@ -81,15 +84,16 @@ constexpr std::chrono::microseconds gpu_copy_latency{10};
 constexpr std::uint64_t third_gpu_buffer = 8 * mib;
 constexpr std::uint64_t third_gpu_total = 64 * mib;
 
-/// Shorter runs are packed rather than handed to a socket, or to a ring, one by one.
+/// Shorter runs are packed rather than handed to a socket one by one.
 constexpr std::uint64_t socket_run = 2 * kib;
 constexpr std::uint64_t tls_run = 16 * kib;
-constexpr std::uint64_t ring_run = 64;
-/// What is handed to a socket or a ring at a time.
+/// What is handed to a socket at a time.
 constexpr std::uint64_t direct_batch = 1 * mib;
-/// For shorter far runs, a ring beats `process_vm_readv`, which pins pages run by run.
-constexpr std::uint64_t process_read_run = 16 * kib;
+/// Up to so many runs, and up to `inline_copy`, `process_vm_readv` is over before a ring has answered.
+constexpr std::uint64_t process_read_runs = 32;
 
+/// How long a link polls for the other end before it sleeps.
+constexpr std::chrono::microseconds link_poll{100};
 /// How long a caller polls for a GPU copy before it sleeps. Being woken takes about 0.2 ms, or 2% of this.
 constexpr std::chrono::milliseconds busy_wait{10};
 

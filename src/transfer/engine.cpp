@@ -97,7 +97,7 @@ void Engine::start_leg(const Leg& leg, layout::Range range, const sync::SharedWo
       if (leg.takes_nic_detour()) return start_by_nics(leg, range, work);
       return copier_.start(leg.dst(), leg.src(), range, work);
     case route::Way::accessed:
-      return start_reading(leg, range, work);
+      return read_runs(leg, range);
     case route::Way::served:
       return client_->start(leg, range, work);
   }
@@ -108,12 +108,6 @@ void Engine::start_by_nics(const Leg& leg, layout::Range range, const sync::Shar
                [this, &leg, &running = *work](layout::Range chunk) {
                  router_.nic_detours().copy(leg.dst(), leg.src(), chunk, *leg.facts.crossing->nics, running);
                });
-}
-
-void Engine::start_reading(const Leg& leg, layout::Range range, const sync::SharedWork& work) {
-  if (range.bytes <= route::thresholds::inline_copy) return read_runs(leg, range);
-  sync::spread(threads_, work, range, route::thresholds::cpu_chunk,
-               [&leg](layout::Range chunk) { read_runs(leg, chunk); });
 }
 
 }  // namespace peerlane::transfer

@@ -41,7 +41,6 @@ class Engine {
  private:
   void launch(const SharedRun& run);
   void start_by_nics(const Leg& leg, layout::Range range, const sync::SharedWork& work);
-  void start_reading(const Leg& leg, layout::Range range, const sync::SharedWork& work);
 
   Client* client_;
   Router router_;

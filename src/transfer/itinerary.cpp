@@ -104,7 +104,6 @@ void route_by_fabric(Routed& pair, Crossings& crossings) {
 void route_to_peer(Routed& pair, Crossings& crossings) {
   const shares::FarShare& share = *pair.far->share();
   const peers::Terms& terms = share.peer->terms();
-  const layout::Layout& far_layout = pair.far->selection().layout;
   route::Facts& facts = pair.facts;
   facts.distance = terms.distance;
   facts.own_lanes = terms.own_lanes;
@@ -113,8 +112,6 @@ void route_to_peer(Routed& pair, Crossings& crossings) {
   facts.expects_rdma = terms.against_rdma.unexpected;
   facts.is_encrypted = terms.is_encrypted;
   facts.can_read_process = terms.can_read_process && share.lease;
-  facts.far_run_bytes =
-      far_layout.pieces ? pair.far->selection().nbytes() / far_layout.pieces->size() : far_layout.run_bytes();
   if (share.tenancy) return route_by_fabric(pair, crossings);
   if (!share.lease)
     facts.mapping = {"no lease is free for this share; have its owner revoke shares that are done", true};
@@ -150,11 +147,23 @@ void find_pinned(Routed& pair) {
   }
 }
 
-Routed routed(const Pair& pair, Crossings& crossings) {
+route::Size size_of(std::span<const Pair> pairs) {
+  route::Size size;
+  for (const Pair& pair : pairs) {
+    const layout::Selection& far = (pair.dst->is_far() ? pair.dst : pair.src)->selection();
+    size.bytes += far.nbytes();
+    size.far_runs +=
+        far.layout.pieces ? std::ssize(*far.layout.pieces) : layout::count(far.layout.outer_dims());
+  }
+  return size;
+}
+
+Routed routed(const Pair& pair, route::Size whole, Crossings& crossings) {
   const bool is_put = pair.dst->is_far();
   Routed result{is_put ? pair.src : pair.dst, is_put ? pair.dst : pair.src};
   route::Facts& facts = result.facts;
   facts.direction = is_put ? route::Direction::put : route::Direction::get;
+  facts.size = whole;
   facts.near = residence_of(*result.near);
   facts.far = residence_of(*result.far);
   if (result.far->is_far()) {
@@ -197,16 +206,16 @@ void drop_repeats(std::vector<T>& values) {
 
 class Builder {
  public:
-  Builder(Router* router, std::span<const Pair> pairs) : crossings_(router, pairs) {}
+  Builder(Router* router, std::span<const Pair> pairs) : size_(size_of(pairs)), crossings_(router, pairs) {}
 
   void add(const Pair& pair) {
     const auto order = pair.as_bytes
                            ? std::nullopt
                            : layout::better_axis_order(pair.dst->selection(), pair.src->selection());
-    if (!order) return add_routed(routed(pair, crossings_));
+    if (!order) return add_routed(routed(pair, size_, crossings_));
     const View dst = pair.dst->after(*order);
     const View src = pair.src->after(*order);
-    add_routed(routed({&dst, &src}, crossings_));
+    add_routed(routed({&dst, &src}, size_, crossings_));
   }
 
   /// For a tied weight too, which is not copied again but must be alive and ready.
@@ -287,6 +296,7 @@ class Builder {
                                             .serial = ++legs_made});
   }
 
+  route::Size size_;
   Crossings crossings_;
   Itinerary itinerary_;
   std::vector<shares::Tenancy::Claim> claims_;

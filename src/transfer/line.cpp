@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <numeric>
+
 #include "route/thresholds.hpp"
 
 namespace peerlane::transfer {
@@ -10,7 +12,10 @@ namespace {
 using route::RailHealth;
 using namespace route::thresholds;
 
-bool is_small(const Line::Job& job) { return job.whole_bytes <= express_transfer; }
+/// Tiny, short or long. A transfer may overtake those of a higher class.
+std::size_t class_of(const Line::Job& job) {
+  return job.whole_bytes <= tiny_transfer ? 0 : job.whole_bytes <= short_transfer ? 1 : 2;
+}
 
 }  // namespace
 
@@ -49,8 +54,8 @@ std::vector<Line::Worker> Line::hire() {
     if (rail->health() == RailHealth::working) waiting -= std::min(waiting, crew.free);
   }
   const auto at_work = std::ranges::find(duties_, false, &peers::RailChoice::Duty::is_on_trial);
-  if (!has_express_ && long_chunks_ > 0 && at_work != duties_.end() && crews_[at_work->rail].free == 0 &&
-      !kind.relay && std::ranges::any_of(jobs_, is_small)) {
+  if (!has_express_ && at_work != duties_.end() && crews_[at_work->rail].free == 0 && !kind.relay &&
+      next_to_overtake() != jobs_.end()) {
     has_express_ = true;
     take_on({at_work->rail, true});
   }
@@ -59,12 +64,12 @@ std::vector<Line::Worker> Line::hire() {
 
 bool Line::has_work_for(const Worker& worker) const {
   const bool is_on_duty = std::ranges::count(duties_, worker.rail, &peers::RailChoice::Duty::rail) > 0;
-  return is_on_duty && (worker.is_express ? std::ranges::any_of(jobs_, is_small) : !jobs_.empty());
+  return is_on_duty && (worker.is_express ? next_to_overtake() != jobs_.end() : !jobs_.empty());
 }
 
 Line::Job Line::take(const Worker& worker, os::Duration round_trip) {
-  const auto next = worker.is_express ? std::ranges::find_if(jobs_, is_small) : jobs_.begin();
-  Job job = std::move(*next);
+  const auto next = worker.is_express ? next_to_overtake() : jobs_.cbegin();
+  Job job = *next;
   jobs_.erase(next);
   layout::Range& range = job.chunk.range;
   const std::uint64_t bytes = chunk_bytes(job, *worker.rail, round_trip);
@@ -75,13 +80,13 @@ Line::Job Line::take(const Worker& worker, os::Duration round_trip) {
     range.bytes = bytes;
   }
   --crews_[worker.rail].free;
-  if (!is_small(job)) ++long_chunks_;
+  ++moving_[class_of(job)];
   return job;
 }
 
 void Line::note_done(const Worker& worker, const Job& job) {
   ++crews_[worker.rail].free;
-  if (!is_small(job)) --long_chunks_;
+  --moving_[class_of(job)];
 }
 
 void Line::leave(const Worker& worker) {
@@ -124,6 +129,14 @@ std::string Line::troubles(std::optional<Lane> only) const {
         fmt::format("{}{}{}", named > 1 ? "; " : "", rail->has_nics() ? rail->name() + ": " : "", trouble);
   }
   return text;
+}
+
+std::deque<Line::Job>::const_iterator Line::next_to_overtake() const {
+  for (std::size_t lesser = 0; lesser + 1 < moving_.size(); ++lesser) {
+    if (std::accumulate(moving_.begin() + lesser + 1, moving_.end(), 0) == 0) break;
+    if (const auto job = std::ranges::find(jobs_, lesser, class_of); job != jobs_.end()) return job;
+  }
+  return jobs_.end();
 }
 
 void Line::rank_rails() {

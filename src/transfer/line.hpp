@@ -23,7 +23,7 @@ class Line {
 
   struct Worker {
     peers::Rail* rail;
-    /// It is beyond the limit, and takes only small transfers.
+    /// It is beyond the limit, and takes only transfers that would wait for much larger ones.
     bool is_express = false;
   };
 
@@ -78,6 +78,7 @@ class Line {
     os::Deadline hires_from{};
   };
 
+  std::deque<Job>::const_iterator next_to_overtake() const;
   void rank_rails();
   std::uint64_t chunk_bytes(const Job& job, const peers::Rail& rail, os::Duration round_trip) const;
   int chunks_waiting() const;
@@ -93,7 +94,8 @@ class Line {
   std::deque<Job> jobs_;
   std::map<const peers::Rail*, Crew> crews_;
   int workers_ = 0;
-  int long_chunks_ = 0;
+  /// The chunks that workers hold, by the class of their transfers.
+  std::array<int, 3> moving_{};
   bool has_express_ = false;
 };
 

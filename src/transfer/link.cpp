@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "copier/cpu_copy.hpp"
 #include "peerlane/error.hpp"
 #include "route/thresholds.hpp"
 
@@ -21,6 +22,8 @@ std::uint64_t take_batch(layout::Cursor& cursor, std::uint64_t bytes, std::vecto
 std::uint64_t Link::move(Flow flow, const copier::Operand& operand, layout::Range range,
                          const copier::Stop& stop) {
   if (range.bytes == 0) return 0;
+  if (!operand.on_gpu() && channel_->in_place() != nullptr)
+    return move_in_place(flow, operand.sequence, range, stop);
   if (!operand.on_gpu() && operand.sequence.mean_run() >= channel_->shortest_direct_run()) {
     return move_directly(flow, operand.sequence, range, stop);
   }
@@ -68,6 +71,29 @@ wire::Frame Link::receive_first_frame() {
     if (std::optional<wire::Frame> frame = reader.read(channel_->socket())) return std::move(*frame);
     await(Flow::in, {});
   }
+}
+
+std::uint64_t Link::move_in_place(Flow flow, const layout::Sequence& sequence, layout::Range range,
+                                  const copier::Stop& stop) {
+  lanes::Channel::InPlace& memory = *channel_->in_place();
+  const copier::Operand whole = copier::Operand::of(memory.all(flow), route::Residence::pageable);
+  std::uint64_t moved = 0;
+  while (moved < range.bytes && !(stop && stop())) {
+    peer_->throw_if_lost();
+    const layout::Range window = memory.window(flow);
+    const std::uint64_t bytes = std::min(window.bytes, range.bytes - moved);
+    if (bytes == 0) {
+      if (!await(flow, stop)) break;
+      continue;
+    }
+    // What goes into the window stays in the cache, where the other end finds it soonest.
+    flow == Flow::out
+        ? copier::copy_on_cpu(whole.sequence, sequence, {window.from, range.from + moved, bytes})
+        : copier::copy_chunk_on_cpu(sequence, whole.sequence, {range.from + moved, window.from, bytes});
+    memory.pass(flow, bytes);
+    moved += bytes;
+  }
+  return moved;
 }
 
 std::uint64_t Link::move_directly(Flow flow, const layout::Sequence& sequence, layout::Range range,

@@ -54,8 +54,8 @@ class Link {
 
   wire::Frame receive_first_frame();
 
-  /// Sends or receives a range of an operand, long runs directly and others through the pipeline. Ends early
-  /// if `stop` says so. Gives how many bytes crossed the channel.
+  /// Sends or receives a range of an operand, in place or in long runs where it can, and otherwise through
+  /// the pipeline. Ends early if `stop` says so. Gives how many bytes crossed the channel.
   std::uint64_t move(Flow flow, const copier::Operand& operand, layout::Range range,
                      const copier::Stop& stop);
 
@@ -70,6 +70,8 @@ class Link {
  private:
   wire::Frame receive_frame();
   void send_first_frame(const wire::Frame& frame);
+  std::uint64_t move_in_place(Flow flow, const layout::Sequence& sequence, layout::Range range,
+                              const copier::Stop& stop);
   std::uint64_t move_directly(Flow flow, const layout::Sequence& sequence, layout::Range range,
                               const copier::Stop& stop);
   std::uint64_t move_buffer(Flow flow, std::span<std::byte> buffer, const copier::Stop& stop);

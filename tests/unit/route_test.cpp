@@ -17,7 +17,7 @@ Facts with_peer(Distance distance, Residence both) {
           .far = both,
           .own_lanes = all,
           .peer_lanes = all,
-          .far_run_bytes = 1 << 20,
+          .size = {.bytes = 4096, .far_runs = 1},
           .can_read_process = true};
 }
 
@@ -61,6 +61,16 @@ TEST(Route, WhatCannotBeMappedIsRelayedOnlyWhereTheNearGpuReachesTheFarOne) {
   facts.two_gpus = false;
   facts.near = Residence::pinned;
   EXPECT_EQ(choose(facts), (Choice{Lane::shm, Way::served, false}));
+}
+
+TEST(Route, OnlyASmallGetOfAFewRunsReadsTheOwnersProcess) {
+  Facts facts = with_peer(Distance::same_machine, Residence::pageable);
+  facts.mapping = {"ordinary memory"};
+  const auto way_for = [&](Size size) { return facts.size = size, choose(facts).way; };
+  EXPECT_EQ(way_for({8, 1}), Way::accessed);
+  EXPECT_EQ(way_for({256 << 10, 32}), Way::accessed);
+  EXPECT_EQ(way_for({1 << 20, 1}), Way::served);
+  EXPECT_EQ(way_for({64 << 10, 4096}), Way::served);
 }
 
 TEST(Route, WithoutPtracePermissionTheRingCarriesOrdinaryMemory) {

@@ -26,7 +26,7 @@ struct Shared {
   alignas(4096) std::array<std::array<std::byte, capacity>, 2> sent_by;
 };
 
-class Rings final : public Channel {
+class Rings final : public Channel, private Channel::InPlace {
  public:
   explicit Rings(os::SharedSocket socket)
       : Channel(std::move(socket)), memory_("peerlane-ring", sizeof(Shared)), end_(0) {
@@ -38,28 +38,22 @@ class Rings final : public Channel {
       : Channel(std::move(socket)), memory_(memfd, sizeof(Shared)), end_(1) {}
 
   std::size_t move_some(Flow flow, std::span<const iovec> buffers) override {
-    std::byte* ring = shared().sent_by[flow == Flow::out ? end_ : 1 - end_].data();
-    std::uint64_t& moved = moved_[index(flow)];
-    const std::uint64_t start = moved % capacity;
-    const std::uint64_t room = std::min({available(flow), step, capacity - start});
-    std::uint64_t count = 0;
-    for (auto buffer = buffers.begin(); buffer != buffers.end() && count < room; ++buffer) {
-      const std::size_t bytes = std::min<std::uint64_t>(buffer->iov_len, room - count);
-      std::byte* slot = ring + start + count;
-      flow == Flow::out ? std::memcpy(slot, buffer->iov_base, bytes)
-                        : std::memcpy(buffer->iov_base, slot, bytes);
+    const auto [start, room] = window(flow);
+    const std::span<std::byte> slots = all(flow).subspan(start, room);
+    std::size_t count = 0;
+    for (auto buffer = buffers.begin(); buffer != buffers.end() && count < slots.size(); ++buffer) {
+      const std::size_t bytes = std::min(buffer->iov_len, slots.size() - count);
+      flow == Flow::out ? std::memcpy(&slots[count], buffer->iov_base, bytes)
+                        : std::memcpy(buffer->iov_base, &slots[count], bytes);
       count += bytes;
     }
-    if (count == 0) return 0;
-    moved += count;
-    own().moved[index(flow)] = moved;
-    if (other().sleeping != 0 && other().sleeping.exchange(0) != 0) ring_bell(nullptr);
+    if (count > 0) pass(flow, count);
     return count;
   }
 
   bool wait(Flow flow, os::Deadline deadline) override {
     const auto ready = [&] { return available(flow) > 0; };
-    if (os::spin_until(std::min(deadline, os::Clock::now() + std::chrono::microseconds(100)), ready))
+    if (os::spin_until(std::min(deadline, os::Clock::now() + route::thresholds::link_poll), ready))
       return true;
     for (bool has_rung = false;; has_rung = true) {
       // Said before the last look, so the other end either sees this or has been seen.
@@ -76,9 +70,23 @@ class Rings final : public Channel {
     return true;
   }
 
-  std::uint64_t shortest_direct_run() const override { return route::thresholds::ring_run; }
+  Channel::InPlace* in_place() override { return this; }
 
  private:
+  std::span<std::byte> all(Flow flow) override {
+    return shared().sent_by[flow == Flow::out ? end_ : 1 - end_];
+  }
+
+  layout::Range window(Flow flow) override {
+    const std::uint64_t start = moved_[index(flow)] % capacity;
+    return {start, std::min({available(flow), step, capacity - start})};
+  }
+
+  void pass(Flow flow, std::size_t bytes) override {
+    own().moved[index(flow)] = moved_[index(flow)] += bytes;
+    if (other().sleeping != 0 && other().sleeping.exchange(0) != 0) ring_bell(nullptr);
+  }
+
   static std::size_t index(Flow flow) { return static_cast<std::size_t>(flow); }
   Shared& shared() const { return *reinterpret_cast<Shared*>(memory_.data()); }
   Shared::End& own() const { return shared().ends[end_]; }

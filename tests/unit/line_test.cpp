@@ -1,0 +1,51 @@
+#include "transfer/line.hpp"
+
+#include "guarded_owner.hpp"
+
+namespace peerlane::test {
+namespace {
+
+using transfer::Line;
+
+constexpr std::uint64_t mib = 1 << 20;
+
+struct Unstopped final : sync::Work {
+  bool should_stop() override { return false; }
+  void fail(os::Failure) override {}
+  void remark(const route::Remark&) override {}
+};
+
+/// A line with one link.
+class Overtaking : public testing::Test {
+ protected:
+  std::vector<Line::Worker> add(std::uint64_t bytes) {
+    line.add({nullptr, std::make_shared<Unstopped>(), {0, bytes}});
+    return line.hire();
+  }
+
+  void keep_busy_with(std::uint64_t bytes) { line.take(add(bytes).at(0), {}); }
+
+  GuardedOwner owner;
+  Context visitor;
+  const View far = visitor.open(owner.read_only_token);
+  Line line{share_of(far).peer, {Lane::shm, {}, {}, {}}, 1, true};
+};
+
+TEST_F(Overtaking, AShortTransferPassesALongOneAndATinyOnePassesBoth) {
+  keep_busy_with(1024 * mib);
+  EXPECT_TRUE(add(512 * mib).empty());
+  const Line::Worker express = add(16 * mib).at(0);
+  EXPECT_TRUE(add(8).empty()) << "there is one further link at most";
+  EXPECT_EQ(line.take(express, {}).whole_bytes, 8);
+  EXPECT_EQ(line.take(express, {}).whole_bytes, 16 * mib);
+  EXPECT_FALSE(line.has_work_for(express));
+}
+
+TEST_F(Overtaking, OnlyATinyTransferPassesAShortOne) {
+  keep_busy_with(16 * mib);
+  EXPECT_TRUE(add(16 * mib).empty());
+  EXPECT_EQ(line.take(add(8).at(0), {}).whole_bytes, 8);
+}
+
+}  // namespace
+}  // namespace peerlane::test
