@@ -1,16 +1,17 @@
 #include "copier/cpu_copy.hpp"
 
 #include <array>
-#include <atomic>
 #include <bit>
 #include <cstring>
 
+#include "copier/contest.hpp"
 #include "copier/streaming_stores.hpp"
-#include "os/waiting.hpp"
 #include "route/thresholds.hpp"
 
 namespace peerlane::copier {
 namespace {
+
+constexpr std::size_t line = 64;
 
 std::byte* pointer(layout::Address address) { return reinterpret_cast<std::byte*>(address); }
 
@@ -21,11 +22,19 @@ void copy_cached(std::byte* dst, const std::byte* src, std::size_t bytes, const 
   std::memcpy(dst, src, bytes);
 }
 
+void copy_prefetching(std::byte* dst, const std::byte* src, std::size_t bytes, const std::byte* next) {
+  std::size_t at = 0;
+  for (; at + line <= bytes; at += line) {
+    prefetch(next + at);
+    std::memcpy(dst + at, src + at, line);
+  }
+  if (at < bytes) std::memcpy(dst + at, src + at, bytes - at);
+}
+
 /// Runs of a few cache lines are over before the hardware has seen a pattern, so those some way ahead are
 /// fetched.
 template <class Copy>
 void for_each_short_stretch(layout::Cursor to, layout::Cursor from, std::uint64_t bytes, Copy&& copy) {
-  constexpr std::size_t line = 64;
   std::array<layout::Stretch, 16> ahead;
   std::size_t fetched = 0;
   std::size_t copied = 0;
@@ -63,64 +72,51 @@ void for_each_stretch(const layout::Sequence& dst, const layout::Sequence& src, 
   copy(pointer(current.dst), pointer(current.src), current.bytes, pointer(current.src));
 }
 
-/// Which stores win depends on the CPU, the run length and the load. So real chunks are timed, and now and
-/// then one goes to the loser to see if that has changed. Updates may race, which only loses a sample.
-class StoreContest {
+/// One for each fourfold range of run lengths, and apart for copies into and out of staging buffers.
+class Contests {
  public:
-  bool should_stream() {
-    const unsigned turn = turns_.fetch_add(1, std::memory_order_relaxed);
-    if (turn < opening_turns) return turn % 2 == 0;
-    return (rates_[1].load(std::memory_order_relaxed) >= rates_[0].load(std::memory_order_relaxed)) !=
-           (turn % challenge_every == 0);
-  }
-
-  /// Page faults and preemption only ever slow a chunk, so a slow sample counts for little.
-  void record(bool streamed, double rate) {
-    std::atomic<double>& known = rates_[streamed ? 1 : 0];
-    const double before = known.load(std::memory_order_relaxed);
-    known.store(before + (rate - before) * (rate > before ? 0.5 : 0.05), std::memory_order_relaxed);
+  Contest& of(const layout::Sequence& dst, const layout::Sequence& src, std::uint64_t run) {
+    return contests_[dst.bytes() == src.bytes()  ? 0
+                     : dst.bytes() < src.bytes() ? 1
+                                                 : 2][std::bit_width(run) / 2];
   }
 
  private:
-  static constexpr unsigned opening_turns = 16;
-  static constexpr unsigned challenge_every = 64;
-
-  std::atomic<unsigned> turns_ = 0;
-  std::array<std::atomic<double>, 2> rates_{};
+  std::array<std::array<Contest, 33>, 3> contests_;
 };
 
-/// One for each fourfold range of run lengths, and apart for copies into and out of staging buffers.
-StoreContest& contest_for(const layout::Sequence& dst, const layout::Sequence& src, std::uint64_t run) {
-  static std::array<std::array<StoreContest, 33>, 3> contests;
-  return contests[dst.bytes() == src.bytes()  ? 0
-                  : dst.bytes() < src.bytes() ? 1
-                                              : 2][std::bit_width(run) / 2];
+std::uint64_t typical_stretch(const layout::Sequence& dst, const layout::Sequence& src, Move move) {
+  return std::min({dst.mean_run(), src.mean_run(), move.bytes});
 }
 
 }  // namespace
 
 void copy_on_cpu(const layout::Sequence& dst, const layout::Sequence& src, Move move) {
-  for_each_stretch(dst, src, move, move.bytes, [](auto... stretch) { copy_cached(stretch...); });
+  const auto plainly = [&] {
+    for_each_stretch(dst, src, move, move.bytes, [](auto... stretch) { copy_cached(stretch...); });
+  };
+  const std::uint64_t run = typical_stretch(dst, src, move);
+  if (src.bytes() < route::thresholds::streaming_copy || run <= route::thresholds::prefetched_run)
+    return plainly();
+  static Contests contests;
+  contests.of(dst, src, run).run(move.bytes, plainly, [&] {
+    for_each_stretch(dst, src, move, route::thresholds::prefetch_reach, copy_prefetching);
+  });
 }
 
 void copy_chunk_on_cpu(const layout::Sequence& dst, const layout::Sequence& src, Move move) {
   static const CopyBytes stream = streaming_copy();
-  const std::uint64_t run = std::min({dst.mean_run(), src.mean_run(), move.bytes});
+  const auto through_cache = [&] { copy_on_cpu(dst, src, move); };
+  const std::uint64_t run = typical_stretch(dst, src, move);
   if (stream == nullptr || std::max(dst.bytes(), src.bytes()) < route::thresholds::streaming_copy ||
       run < route::thresholds::streaming_run) {
-    return copy_on_cpu(dst, src, move);
+    return through_cache();
   }
-  StoreContest& contest = contest_for(dst, src, run);
-  const bool streams = contest.should_stream();
-  const auto start = os::Clock::now();
-  if (streams) {
+  static Contests contests;
+  contests.of(dst, src, run).run(move.bytes, through_cache, [&] {
     for_each_stretch(dst, src, move, route::thresholds::prefetch_reach, stream);
     fence_streaming_stores();
-  } else {
-    copy_on_cpu(dst, src, move);
-  }
-  const os::Duration elapsed = os::Clock::now() - start;
-  contest.record(streams, static_cast<double>(move.bytes) / static_cast<double>(elapsed.count() + 1));
+  });
 }
 
 }  // namespace peerlane::copier

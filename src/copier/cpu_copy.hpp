@@ -4,7 +4,7 @@
 
 namespace peerlane::copier {
 
-/// Copies on the calling thread, through the cache.
+/// Copies on the calling thread, through the cache. A large source is prefetched if that has been faster.
 void copy_on_cpu(const layout::Sequence& dst, const layout::Sequence& src, Move move);
 
 /// The same, for a chunk of a copy that may be too large to stay in the cache. Takes ordinary or
