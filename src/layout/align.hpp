@@ -10,4 +10,8 @@ namespace peerlane::layout {
 /// are transposed or channels-last. Nothing if their runs are long already, or no such one is found.
 std::optional<Step> better_axis_order(const Selection& dst, const Selection& src);
 
+/// A `take` that makes the source's addresses rise along an axis on which both views have an index list, when
+/// it is applied to both. Nothing if they rise already, or if the list is too long to repay its sorting.
+std::optional<Step> better_block_order(const Selection& dst, const Selection& src);
+
 }  // namespace peerlane::layout

@@ -7,6 +7,7 @@
 
 #include "copier/copy_call.hpp"
 #include "layout/align.hpp"
+#include "route/thresholds.hpp"
 #include "transfer/between_gpus.hpp"
 
 namespace peerlane::transfer {
@@ -158,6 +159,18 @@ route::Size size_of(std::span<const Pair> pairs) {
   return size;
 }
 
+/// A step that leaves the copy's result as it is, and makes it faster, when both views take it.
+std::optional<layout::Step> better_order(const Pair& pair, route::Size whole) {
+  if (pair.as_bytes) return std::nullopt;
+  const layout::Selection& dst = pair.dst->selection();
+  const layout::Selection& src = pair.src->selection();
+  if (auto order = layout::better_axis_order(dst, src)) return order;
+  // A CPU reads memory sooner in the order of its addresses. A GPU does not care.
+  const bool is_on_host = !pair.dst->device().is_cuda() && !pair.src->device().is_cuda();
+  return is_on_host && whole.bytes >= route::thresholds::streaming_copy ? layout::better_block_order(dst, src)
+                                                                        : std::nullopt;
+}
+
 Routed routed(const Pair& pair, route::Size whole, Crossings& crossings) {
   const bool is_put = pair.dst->is_far();
   Routed result{is_put ? pair.src : pair.dst, is_put ? pair.dst : pair.src};
@@ -209,9 +222,7 @@ class Builder {
   Builder(Router* router, std::span<const Pair> pairs) : size_(size_of(pairs)), crossings_(router, pairs) {}
 
   void add(const Pair& pair) {
-    const auto order = pair.as_bytes
-                           ? std::nullopt
-                           : layout::better_axis_order(pair.dst->selection(), pair.src->selection());
+    const auto order = better_order(pair, size_);
     if (!order) return add_routed(routed(pair, size_, crossings_));
     const View dst = pair.dst->after(*order);
     const View src = pair.src->after(*order);

@@ -57,6 +57,7 @@ TEST_P(LargeCopy, MatchesTheReference) {
   Link link(GetParam(), {20 * mib, 1}, {.threads = 3});
   link.fill(1);
   check_rows(link, 19 * mib + 5, 1);
+  check_rows(link, 130 * kib + 3, 5);
   check_rows(link, 32 * kib, 0);
   check_rows(link, 496, 16);
 }

@@ -121,6 +121,18 @@ TEST(Layout, TwoChannelsLastTensorsAreCopiedAsOneRun) {
   EXPECT_EQ(apply(view, *order).layout.run_bytes(), view.nbytes());
 }
 
+TEST(Layout, ScatteredBlocksAreReadInTheOrderOfTheirAddresses) {
+  const Selection cache = paged_cache().whole;
+  const Selection src = apply(cache, four_blocks);
+  const Selection dst = after(cache, {{Kind::take, {2, 0, 8, 2, 5}}});
+  const auto order = better_block_order(dst, src);
+  ASSERT_TRUE(order);
+  EXPECT_EQ(order->arguments, (std::vector<std::int64_t>{2, 3, 1, 0, 2}));
+  EXPECT_FALSE(better_block_order(apply(dst, *order), apply(src, *order)));
+  EXPECT_FALSE(better_block_order(apply(cache, {Kind::slice, {2, 0, 4, 1}}), src))
+      << "it would cut long runs";
+}
+
 TEST(Layout, ACursorMayStartInTheMiddleOfARun) {
   const Described cache = paged_cache();
   Sequence sequence;
