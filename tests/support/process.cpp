@@ -104,9 +104,11 @@ Process::Process() {
 }
 
 Process::~Process() {
+  // Before it begins to exit: LeakSanitizer then stops its threads, and waits for ever if SIGCONT undoes
+  // that.
+  thaw();
   close(socket_);
   if (!alive()) return;
-  thaw();
   EXPECT_EQ(wait_for(pid_), 0) << "the far process did not exit cleanly";
 }
 
