@@ -290,11 +290,11 @@ TEST(GpuCrossing, AGpuTooBusyForATrialDoesNotCondemnThePair) {
     {
       // So many waiting streams hold up every other stream of their GPU.
       const std::array<gpu::Stream, 16> streams;
-      const gpu::Pinned scrap(1);
+      const gpu::Pinned scrap(streams.size());
       std::list<gpu::Stall> stalls;
       for (const gpu::Stream& stream : streams) {
         stalls.emplace_back(stream);
-        stream.set(scrap.data(), 0, 1);
+        stream.set(scrap.data() + stalls.size() - 1, 0, 1);
       }
       ASSERT_TRUE(eventually([&] { return sim::counters().waiting_streams == streams.size(); }));
       EXPECT_TRUE(says(link.near.context.plan(near, far).route(), "too busy"));

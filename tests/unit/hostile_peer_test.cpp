@@ -220,14 +220,11 @@ TEST_F(HostilePeer, ScribblesOverTheRingsOfADataChannel) {
   constexpr std::size_t counters = 256;
   constexpr std::size_t first_requests = 4096 + 256;
   Context visitor({.peer_timeout = patience});
-  const std::string token = victim.writable.share({.writable = true});
-  const View far = visitor.open(token);
-  for (int round = 0; round < 100; ++round) {
+  const auto scribble_during = [&](const View& far, route::Direction direction) {
     transfer::Link link = detail::Access::of(far).core->client.open_link(share_of(far).peer, Lane::shm);
     // Once it has answered, the owner has closed its own descriptor of the rings.
     link.send(wire::ChunkRequest());
     link.receive<wire::Verdict>();
-    const auto direction = static_cast<route::Direction>(round % 2);
     link.send(wire::ChunkRequest{direction, 1, 0, GuardedOwner::quarter, {{share_of(far).id, 0, {}}}});
     if (direction == route::Direction::get) link.receive<wire::Verdict>();
     for (int again = 0; again < 4; ++again) {
@@ -236,9 +233,13 @@ TEST_F(HostilePeer, ScribblesOverTheRingsOfADataChannel) {
       const iovec buffer{&bell, 1};
       error_of([&] { link.channel().socket().send_some({&buffer, 1}, nullptr); });
     }
+  };
+  for (int round = 0; round < 100; ++round) {
+    const std::string token = victim.writable.share({.writable = true});
+    scribble_during(visitor.open(token), static_cast<route::Direction>(round % 2));
+    // The link lets go of the share, and so of the bytes that the next round uses.
+    ASSERT_TRUE(victim.context.revoke(token));
   }
-  // None of those links holds the share any more.
-  EXPECT_TRUE(victim.context.revoke(token));
 }
 
 TEST_F(HostilePeer, ScribblesOverTheEnvelopeRings) {
