@@ -54,8 +54,9 @@ std::vector<Line::Worker> Line::hire() {
     if (rail->health() == RailHealth::working) waiting -= std::min(waiting, crew.free);
   }
   const auto at_work = std::ranges::find(duties_, false, &peers::RailChoice::Duty::is_on_trial);
-  if (!has_express_ && at_work != duties_.end() && crews_[at_work->rail].free == 0 && !kind.relay &&
-      next_to_overtake() != jobs_.end()) {
+  if (has_express_ || kind.relay || at_work == duties_.end()) return hired;
+  const Crew& crew = crews_[at_work->rail];
+  if (crew.free == 0 && next_to_overtake() != jobs_.end() && os::Clock::now() >= crew.hires_from) {
     has_express_ = true;
     take_on({at_work->rail, true});
   }

@@ -23,7 +23,11 @@ class Overtaking : public testing::Test {
     return line.hire();
   }
 
-  void keep_busy_with(std::uint64_t bytes) { line.take(add(bytes).at(0), {}); }
+  void keep_busy_with(std::uint64_t bytes) {
+    const Line::Worker worker = add(bytes).at(0);
+    line.note_link_made(worker);
+    line.take(worker, {});
+  }
 
   GuardedOwner owner;
   Context visitor;
@@ -45,6 +49,15 @@ TEST_F(Overtaking, OnlyATinyTransferPassesAShortOne) {
   keep_busy_with(16 * mib);
   EXPECT_TRUE(add(16 * mib).empty());
   EXPECT_EQ(line.take(add(8).at(0), {}).whole_bytes, 8);
+}
+
+TEST_F(Overtaking, AFurtherLinkThatCouldNotBeMadeIsNotTriedAgainAtOnce) {
+  keep_busy_with(1024 * mib);
+  const Line::Worker express = add(8).at(0);
+  const os::Deadline pause_ends = os::Clock::now() + std::chrono::milliseconds(500);
+  line.note_no_link(express, {.message = "too many open files"});
+  line.leave(express);
+  EXPECT_TRUE(line.hire().empty() || os::Clock::now() >= pause_ends);
 }
 
 }  // namespace
