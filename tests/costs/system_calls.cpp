@@ -4,6 +4,7 @@
 
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <malloc.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
@@ -27,6 +28,13 @@ constexpr unsigned uncounted[] = {
 };
 
 std::atomic<std::int64_t> count;
+
+/// Whether malloc gives memory back and takes it again would depend on where its blocks happen to lie. This
+/// runs in the far process too.
+[[gnu::constructor]] void keep_freed_memory() {
+  mallopt(M_TRIM_THRESHOLD, 1 << 30);
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+}
 
 /// Gives the descriptor that hears of the calls, or -1.
 int install_filter() {
