@@ -45,13 +45,17 @@ std::vector<Line::Worker> Line::hire() {
     ++workers_;
     hired.push_back(worker);
   };
-  int waiting = chunks_waiting();
+  const int waiting = chunks_waiting();
+  // Only a rail that is known to work takes chunks off the others' hands.
+  const auto works = [](const peers::Rail* rail) { return rail->health() == RailHealth::working; };
+  int unclaimed = waiting;
   for (const auto& [rail, is_on_trial] : duties_) {
-    const Crew& crew = crews_[rail];
-    const int most = is_on_trial || os::Clock::now() < crew.hires_from ? 1 : links_a_rail();
-    while (crew.workers < most && (is_on_trial || crew.free < waiting)) take_on({rail});
-    // Only a rail that is known to work takes chunks off the others' hands.
-    if (rail->health() == RailHealth::working) waiting -= std::min(waiting, crew.free);
+    if (is_on_trial && crews_[rail].workers == 0) take_on({rail});
+    if (works(rail)) unclaimed -= crews_[rail].free;
+  }
+  while (peers::Rail* rail = unclaimed > 0 ? least_loaded_rail(waiting) : nullptr) {
+    take_on({rail});
+    if (works(rail)) --unclaimed;
   }
   const auto at_work = std::ranges::find(duties_, false, &peers::RailChoice::Duty::is_on_trial);
   if (has_express_ || kind.relay || at_work == duties_.end()) return hired;
@@ -138,6 +142,23 @@ std::deque<Line::Job>::const_iterator Line::next_to_overtake() const {
     if (const auto job = std::ranges::find(jobs_, lesser, class_of); job != jobs_.end()) return job;
   }
   return jobs_.end();
+}
+
+peers::Rail* Line::least_loaded_rail(int waiting) {
+  peers::Rail* best = nullptr;
+  double best_share = 0;
+  for (const auto& [rail, is_on_trial] : duties_) {
+    const Crew& crew = crews_[rail];
+    const int most = os::Clock::now() < crew.hires_from ? 1 : links_a_rail();
+    if (is_on_trial || crew.workers >= most || crew.free >= waiting) continue;
+    // Until it has been measured, it counts as the fastest.
+    const double rate = rail->rate > 0 ? rail->rate.load() : std::max(duties_.front().rail->rate.load(), 1.0);
+    const double share = rate / (crew.workers + 1);
+    if (share <= best_share) continue;
+    best = rail;
+    best_share = share;
+  }
+  return best;
 }
 
 void Line::rank_rails() {

@@ -79,6 +79,8 @@ class Line {
   };
 
   std::deque<Job>::const_iterator next_to_overtake() const;
+  /// Where one more worker would get the most speed. Null if no rail can use one.
+  peers::Rail* least_loaded_rail(int waiting);
   void rank_rails();
   std::uint64_t chunk_bytes(const Job& job, const peers::Rail& rail, os::Duration round_trip) const;
   int chunks_waiting() const;

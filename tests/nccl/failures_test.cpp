@@ -125,13 +125,14 @@ TEST(NcclRails, ACutInterfaceLosesNothing) {
   EXPECT_THAT(job.receiver.devices(), testing::ElementsAre(testing::Field(&Caller::Device::name, "far0"),
                                                            testing::Field(&Caller::Device::name, "far1")));
   const Sizes sizes(16, mib);
-  ASSERT_TRUE(eventually([&] {
-    job.stream(sizes);
-    return network.bytes_sent(Network::Side::near, 0) > mib &&
-           network.bytes_sent(Network::Side::near, 1) > mib;
-  }));
-  network.cut(0, 100 * kib);
+  const auto sent_on = [&](int rail) { return network.bytes_sent(Network::Side::near, rail); };
   job.stream(sizes);
+  // A sender that is slower than one rail may never need the other.
+  const int busier = sent_on(0) > sent_on(1) ? 0 : 1;
+  const std::uint64_t before = sent_on(1 - busier);
+  network.cut(busier, 100 * kib);
+  job.stream(sizes);
+  EXPECT_GT(sent_on(1 - busier), before + 15 * mib);
   job.stream(every_size);
 }
 
