@@ -11,6 +11,7 @@
 #include "probe/machine.hpp"
 #include "probe/pattern_buffer.hpp"
 #include "route/thresholds.hpp"
+#include "transfer/prepare.hpp"
 
 namespace peerlane {
 namespace {
@@ -59,10 +60,10 @@ class Stopwatch {
     const auto& crossing = flows.front().copy.itinerary->legs.front().facts.crossing;
     return {.src = to_string(Device::cuda(src)),
             .dst = to_string(Device::cuda(dst)),
-            .route = std::string(to_string(crossing ? crossing->route.kind : GpuRoute::Kind::direct)),
+            .route = crossing ? crossing->route.kind : RouteKind::direct,
             .both_ways = options_.both_ways,
-            .nbytes = options_.nbytes,
-            .gb_per_s = static_cast<double>(options_.nbytes * flows.size()) / median->count() / 1e9};
+            .nbytes = options_.size,
+            .gb_per_s = static_cast<double>(options_.size * flows.size()) / median->count() / 1e9};
   }
 
  private:
@@ -73,16 +74,16 @@ class Stopwatch {
   };
 
   Flow make_flow(int src, int dst) {
-    const View from = allocate_on(src, options_.nbytes);
-    const View to = allocate_on(dst, options_.nbytes);
-    std::vector<std::byte> pattern(options_.nbytes);
+    const View from = allocate_on(src, options_.size);
+    const View to = allocate_on(dst, options_.size);
+    std::vector<std::byte> pattern(options_.size);
     probe::write_pattern(pattern, ++seeds_used_);
     run(prepare(from, bytes_at(pattern.data(), pattern.size(), Device::cpu())));
     return {to, prepare(to, from), seeds_used_};
   }
 
   void check(const Flow& flow) {
-    std::vector<std::byte> arrived(options_.nbytes);
+    std::vector<std::byte> arrived(options_.size);
     run(prepare(bytes_at(arrived.data(), arrived.size(), Device::cpu()), flow.dst));
     if (const std::uint64_t wrong = probe::count_wrong(arrived, flow.seed); wrong != 0) {
       throw Error(fmt::format("{} of {} bytes arrived wrong on {}, by this route: {}", wrong, arrived.size(),
@@ -118,8 +119,8 @@ void check_arguments(int src, int dst, const MeasureOptions& options) {
   if (src < 0 || dst < 0)
     throw std::invalid_argument(
         fmt::format("a GPU's number cannot be negative, as {} is", std::min(src, dst)));
-  if (options.nbytes == 0 || options.nbytes > most_bytes)
-    throw std::invalid_argument(fmt::format("nbytes must be 1 to 2^48, not {}", options.nbytes));
+  if (options.size == 0 || options.size > most_bytes)
+    throw std::invalid_argument(fmt::format("size must be 1 to 2^48, not {}", options.size));
   if (options.repeats < 1)
     throw std::invalid_argument(fmt::format("repeats must be at least 1, not {}", options.repeats));
 }
@@ -139,10 +140,10 @@ Measurement measure_bandwidth(int src, int dst, const MeasureOptions& options) {
   cuda::require_gpu(src);
   cuda::require_gpu(dst);
   Measurement result = Stopwatch(options, resolved).measure(src, dst);
-  if (src == dst || options.nbytes < route::thresholds::telling_measurement) return result;
+  if (src == dst || options.size < route::thresholds::telling_measurement) return result;
 
   // Whatever slowed it may slow staging as much, so a pair is not taken off peer access for a mere estimate.
-  if (result.route == "direct" && !result.both_ways && is_slower_than_staging(result)) {
+  if (result.route == RouteKind::direct && !result.both_ways && is_slower_than_staging(result)) {
     resolved.routing.max_peer_class = LinkClass::self;
     probe::keep(Stopwatch(options, resolved).measure(src, dst));
   }

@@ -6,6 +6,7 @@
 #include "api/blocking.hpp"
 #include "os/log.hpp"
 #include "peerlane/error.hpp"
+#include "transfer/prepare.hpp"
 
 namespace peerlane::detail {
 namespace {

@@ -1,4 +1,5 @@
 #include "messaging/packing.hpp"
+#include "transfer/prepare.hpp"
 
 namespace peerlane::messaging {
 namespace {

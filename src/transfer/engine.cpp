@@ -5,6 +5,7 @@
 #include "lanes/transport.hpp"
 #include "peerlane/error.hpp"
 #include "route/thresholds.hpp"
+#include "transfer/prepare.hpp"
 
 namespace peerlane::transfer {
 namespace {

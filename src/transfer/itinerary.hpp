@@ -5,8 +5,6 @@
 
 namespace peerlane::transfer {
 
-class Router;
-
 /// The pairs of a transfer that go the same way, to or from one peer.
 struct Leg {
   /// Null if both sides are near; the source then stands as far.
@@ -30,6 +28,8 @@ struct Leg {
   os::Place far_place{};
   /// On `rdma`, those that hold the near side, for the NIC to reach directly. A running transfer keeps them.
   std::vector<const shares::Region*> near_regions{};
+
+  static std::uint64_t next_serial();
 
   bool is_get() const { return facts.direction == route::Direction::get; }
   const copier::Operand& dst() const { return is_get() ? near : far; }
@@ -89,9 +89,5 @@ struct Prepared {
   /// none.
   std::optional<Prepared> moved_by(int gpu) const;
 };
-
-/// Checks the pairs, maps far memory where it can, and chooses the routes. Moves none of their bytes.
-/// Without a router, whatever goes between two GPUs is staged.
-Prepared prepare(std::span<const Pair> pairs, Router* router = nullptr);
 
 }  // namespace peerlane::transfer
