@@ -40,14 +40,14 @@ struct Matrix {
 
 PairResult measure_pair(int src, int dst, const MatrixSettings& settings) {
   MeasureOptions options;
-  options.nbytes = settings.nbytes.value_or(options.nbytes);
+  options.size = settings.nbytes.value_or(options.size);
   options.repeats = settings.repeat.value_or(options.repeats);
   PairResult result;
   result.one_way = measure_bandwidth(src, dst, options);
   options.both_ways = true;
   result.both_ways = measure_bandwidth(src, dst, options);
   result.small = measure_bandwidth(
-      src, dst, {.nbytes = latency_bytes, .repeats = settings.repeat.value_or(latency_repeats)});
+      src, dst, {.size = latency_bytes, .repeats = settings.repeat.value_or(latency_repeats)});
   return result;
 }
 
@@ -56,7 +56,7 @@ Matrix measure_all(const Topology& topology, const MatrixSettings& settings) {
   Matrix matrix;
   for (int index = 0; index < gpus; ++index) {
     const std::string name = to_string(Device::cuda(index));
-    matrix.ids.push_back(topology.find_gpu(name) != nullptr ? topology.id_of(name) : name);
+    matrix.ids.push_back(topology.find_gpu(name) != nullptr ? topology.device(name).id : name);
     // Only a GPU with a context relays, and the first pairs should have the same choice as the last.
     const cuda::OnGpu context(index);
   }
@@ -88,7 +88,8 @@ void print_tables(const Topology& topology, const Matrix& matrix) {
   std::vector<Gpu> visible = topology.gpus();
   std::erase_if(visible, [](const Gpu& gpu) { return !gpu.cuda_index; });
   fmt::print("peerlane {}, in one process, from row to column: {}\n", version(), describe_gpus(visible));
-  print_pairs(matrix, "Route", [](const PairResult& pair) { return pair.one_way.route; });
+  print_pairs(matrix, "Route",
+              [](const PairResult& pair) { return std::string(to_string(pair.one_way.route)); });
   print_pairs(matrix, fmt::format("GB/s one way, in copies of {}", size),
               [](const PairResult& pair) { return format_number(pair.one_way.gb_per_s); });
   print_pairs(matrix, "GB/s both ways at once, added up",
@@ -109,10 +110,10 @@ void print_json(const Topology& topology, const Matrix& matrix) {
                     {"name", gpu != nullptr ? Json(gpu->name) : Json()}});
     for (std::size_t dst = 0; dst < matrix.ids.size(); ++dst) {
       const PairResult& pair = matrix.results[src][dst];
-      pairs[matrix.ids[src]][matrix.ids[dst]] = {{"route", pair.one_way.route},
+      pairs[matrix.ids[src]][matrix.ids[dst]] = {{"route", to_string(pair.one_way.route)},
                                                  {"gb_per_s", pair.one_way.gb_per_s},
                                                  {"both_ways_gb_per_s", pair.both_ways.gb_per_s},
-                                                 {"latency_route", pair.small.route},
+                                                 {"latency_route", to_string(pair.small.route)},
                                                  {"latency_seconds", pair.latency().count()}};
     }
   }

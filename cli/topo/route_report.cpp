@@ -50,13 +50,13 @@ void print_route(const Topology& topology, const RouteQuery& query) {
 void print_route_json(const Topology& topology, const RouteQuery& query) {
   const GpuRoute route = find_route(topology, query);
   Json steps = Json::array();
-  for (const auto& [from, to, link, mover] : route.steps)
-    steps.push_back({{"from", from}, {"to", to}, {"link", link}, {"mover", mover}});
+  for (const auto& [src, dst, link, mover] : route.steps)
+    steps.push_back({{"src", src}, {"dst", dst}, {"link", link}, {"mover", mover}});
   const std::optional<Bandwidth>& bandwidth = route.bandwidth;
   const Json report{{"version", format_version},
                     {"peerlane", version()},
-                    {"src", topology.id_of(query.src)},
-                    {"dst", topology.id_of(query.dst)},
+                    {"src", topology.device(query.src).id},
+                    {"dst", topology.device(query.dst).id},
                     {"bytes", query.nbytes},
                     {"kind", to_string(route.kind)},
                     {"hops", route.hops},

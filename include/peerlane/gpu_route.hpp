@@ -13,29 +13,24 @@
 
 namespace peerlane {
 
+/// From one hop of a route to the next.
+struct RouteStep {
+  std::string src;
+  std::string dst;
+  std::string link;   ///< Such as "NV12", "PIX", "PCIe" or "network".
+  std::string mover;  ///< Who moves the bytes: `src` pushes them, and `dst` pulls them.
+
+  friend bool operator==(const RouteStep&, const RouteStep&) = default;
+};
+
 /// The way that a copy takes from one GPU to another, and why it takes no better one.
 struct GpuRoute {
-  enum class Kind : std::uint8_t {
-    direct,  ///< By peer access, or within one GPU.
-    relay,   ///< Through the memory of a third GPU.
-    staged,  ///< Through the host's memory, or out through one NIC and in through another.
-  };
   enum class Engine : std::uint8_t { copy_engine, kernel };
 
-  /// From one of the hops to the next.
-  struct Step {
-    std::string from;
-    std::string to;
-    std::string link;   ///< Such as "NV12", "PIX", "PCIe" or "network".
-    std::string mover;  ///< Who moves the bytes: `from` pushes them, and `to` pulls them.
-
-    friend bool operator==(const Step&, const Step&) = default;
-  };
-
-  Kind kind = Kind::direct;
+  RouteKind kind = RouteKind::direct;
   /// Where the bytes pass, both ends included, such as "GPU0", "host", "GPU5".
   std::vector<std::string> hops;
-  std::vector<Step> steps;
+  std::vector<RouteStep> steps;
   Engine engine = Engine::copy_engine;
   /// Such as "pushed by GPU0 over NV12".
   std::string method;
@@ -68,8 +63,7 @@ struct NearestNic {
   friend bool operator==(const NearestNic&, const NearestNic&) = default;
 };
 
-// The enumerator's own name.
-PEERLANE_API std::string_view to_string(GpuRoute::Kind kind);
+/// The enumerator's own name.
 PEERLANE_API std::string_view to_string(GpuRoute::Engine engine);
 
 /// The kind, hops, method and estimate, then the reasons, one a line.

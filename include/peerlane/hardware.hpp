@@ -161,12 +161,18 @@ struct Link {
   friend bool operator==(const Link&, const Link&) = default;
 };
 
+/// How bytes get from one GPU to another.
+enum class RouteKind : std::uint8_t {
+  direct,  ///< By peer access, or within one GPU.
+  relay,   ///< Through the memory of a third GPU.
+  staged,  ///< Through the host's memory, or out through one NIC and in through another.
+};
+
 /// The speed of real copies from one GPU to another.
 struct Measurement {
-  std::string src;  ///< Any name that `Topology::id_of` takes. A topology stores the id.
+  std::string src;  ///< Any name that `Topology::device` takes. A topology stores the id.
   std::string dst;
-  /// The kind of route that was timed: "direct", "relay" or "staged".
-  std::string route = "direct";
+  RouteKind route = RouteKind::direct;
   /// True if as much went the other way at the same time. `gb_per_s` is then the sum of both.
   bool both_ways = false;
   std::uint64_t nbytes = 0;  ///< Of each copy.
@@ -182,6 +188,7 @@ PEERLANE_API std::string to_string(const Link& link);
 PEERLANE_API std::string_view to_string(PeerStatus status);
 PEERLANE_API std::string_view to_string(Bandwidth::Source source);
 PEERLANE_API std::string_view to_string(NvLink::End end);
+PEERLANE_API std::string_view to_string(RouteKind kind);
 PEERLANE_API std::string_view to_string(Switch::Kind kind);
 
 }  // namespace peerlane

@@ -66,8 +66,8 @@ PEERLANE_API std::string_view to_string(PeerTrial::Outcome outcome);
 PEERLANE_API PeerTrial try_peer_access(int gpu, int peer, TimeLimit timeout = {});
 
 struct MeasureOptions {
-  /// Of each copy.
-  std::uint64_t nbytes = std::uint64_t{64} << 20;
+  /// Of each copy, in bytes.
+  std::uint64_t size = std::uint64_t{64} << 20;
   /// The median counts. One more copy goes first, untimed.
   int repeats = 5;
   /// Copies as much the other way at the same time.

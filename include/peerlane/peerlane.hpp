@@ -1,6 +1,7 @@
 #pragma once
 
-// The whole public API.
+// The whole API on the host; kernels include `peerlane/device.cuh`. Include no other header of this folder,
+// since declarations may move between them.
 
 #include "peerlane/channel.hpp"
 #include "peerlane/context.hpp"

@@ -27,13 +27,10 @@ struct CopyOptions {
   std::optional<int> max_sms{};
 };
 
-/// A copy that has been checked and prepared. It keeps its near memory alive.
+/// A copy that has been checked and prepared. It keeps its near memory alive. Copies of the handle name the
+/// same plan.
 class PEERLANE_API Plan {
  public:
-  Plan(Plan&&) noexcept;
-  Plan& operator=(Plan&&) noexcept;
-  ~Plan();
-
   /// Like `Context::copy`. Throws `Revoked` if near memory was closed or replaced.
   Transfer start(const CopyOptions& options = {}) const;
 
@@ -43,9 +40,8 @@ class PEERLANE_API Plan {
 
  private:
   friend detail::Access;
-  explicit Plan(std::unique_ptr<detail::PlanHandle> handle);
-
-  std::unique_ptr<detail::PlanHandle> handle_;
+  explicit Plan(std::shared_ptr<const detail::PlanHandle> handle) : handle_(std::move(handle)) {}
+  std::shared_ptr<const detail::PlanHandle> handle_;
 };
 
 }  // namespace peerlane

@@ -67,8 +67,8 @@ class PEERLANE_API Topology {
   /// What could not be read, or was passed over, and why.
   const std::vector<std::string>& notes() const;
 
-  /// The id of the GPU, NIC or unidentified device of that name.
-  std::string id_of(std::string_view name) const;
+  /// The GPU, NIC or unidentified device of that name.
+  const PciDevice& device(std::string_view name) const;
 
   /// Null if no GPU, or no NIC, has that name.
   const Gpu* find_gpu(std::string_view name) const;
@@ -82,11 +82,11 @@ class PEERLANE_API Topology {
   /// The nominal rates of a GPU's active NVLinks, one way, added up.
   std::optional<double> nvlink_gb_per_s(std::string_view gpu) const;
 
-  /// The best way for `nbytes` from one GPU to another, as this topology alone tells. Peer access counts as
-  /// working unless it is known not to. `run_bytes` is the length of the contiguous runs, if there are
+  /// The best way for `size` bytes from one GPU to another, as this topology alone tells. Peer access counts
+  /// as working unless it is known not to. `run_size` is the length of the contiguous runs, if there are
   /// several.
-  GpuRoute route(std::string_view src, std::string_view dst, std::uint64_t nbytes,
-                 const Routing& routing = {}, std::optional<std::uint64_t> run_bytes = {}) const;
+  GpuRoute route(std::string_view src, std::string_view dst, std::uint64_t size, const Routing& routing = {},
+                 std::optional<std::uint64_t> run_size = {}) const;
 
   /// Of equally wide ones, the one with the fewest hops. Nothing if no chain of peer links joins the two.
   std::optional<WidestPath> widest_path(std::string_view src, std::string_view dst,

@@ -2,13 +2,13 @@
 
 #include <cstdint>
 #include <exception>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
 #include <variant>
 #include <vector>
 
-#include <functional>
 #include "peerlane/export.hpp"
 #include "peerlane/lane.hpp"
 #include "peerlane/options.hpp"
@@ -17,8 +17,7 @@ namespace peerlane {
 
 namespace detail {
 struct Access;
-struct TransferHandle;
-
+class TransferHandle;
 }  // namespace detail
 
 /// A copy in flight. Copies of the handle name the same transfer. Dropped, it finishes, and logs a failure.

@@ -1,6 +1,6 @@
 """Copies tensors between GPUs, processes and machines over the fastest path that works."""
 
-import os
+import os as _os
 
 from peerlane import _log  # noqa: F401 - records may come when nothing can be imported any more
 from peerlane._core import (
@@ -107,4 +107,4 @@ __all__ = [
 
 def include_dir() -> str:
     """The folder to give a CUDA compiler with `-I`, so that kernels can include `peerlane/device.cuh`."""
-    return os.path.join(os.path.dirname(__file__), "include")
+    return _os.path.join(_os.path.dirname(__file__), "include")

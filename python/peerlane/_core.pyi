@@ -64,7 +64,6 @@ _Integers: TypeAlias = Sequence[SupportsIndex] | _IndexArray
 _Index: TypeAlias = SupportsIndex | slice | EllipsisType | _Integers | _Source
 _Lane: TypeAlias = Literal["local", "cuda_ipc", "shm", "rdma", "tcp"]
 _RouteKind: TypeAlias = Literal["direct", "relay", "staged"]
-_Routing: TypeAlias = Routing | Mapping[str, Any]
 _Path: TypeAlias = str | bytes | PathLike[str] | PathLike[bytes]
 
 # These are types of frameworks that need not be installed.
@@ -119,9 +118,9 @@ class Plan:
     def start(
         self,
         notice: Buffer | None = None,
-        *,
         stream: _Stream | None = None,
         after: _After | None = None,
+        *,
         signal: Signal | None = None,
         max_sms: int | None = None,
     ) -> Transfer: ...
@@ -225,6 +224,7 @@ class Peer:
         tag: int = 0,
         stream: _Stream | None = None,
         after: _After | None = None,
+        *,
         max_sms: int | None = None,
     ) -> Transfer: ...
     def recv(
@@ -233,13 +233,14 @@ class Peer:
         tag: int = 0,
         stream: _Stream | None = None,
         after: _After | None = None,
+        *,
         max_sms: int | None = None,
     ) -> Transfer: ...
     def notify(
-        self, data: Buffer, after: _After | None = None, stream: _Stream | None = None
+        self, data: Buffer, after: _After | None = None, *, stream: _Stream | None = None
     ) -> Transfer: ...
     def flush(self, timeout: float | None = None) -> None: ...
-    def channel(self, memory: View, tag: int = 0, proxy: bool = False) -> Channel: ...
+    def channel(self, memory: View, tag: int = 0, *, proxy: bool = False) -> Channel: ...
 
 @final
 class Event:
@@ -260,7 +261,8 @@ class Context:
         peer_timeout: float | None = None,
         threads: int | None = None,
         encrypt: bool | None = None,
-        routing: _Routing | None = None,
+        routing: Routing | None = None,
+        *,
         advertise: str | None = None,
         nics: str | Sequence[str] | None = None,
         gid_index: int | None = None,
@@ -297,9 +299,9 @@ class Context:
         dst: View | Sequence[View] | Mapping[str, View],
         src: _Source | Sequence[_Source] | _Named,
         notice: Buffer | None = None,
-        *,
         stream: _Stream | None = None,
         after: _After | None = None,
+        *,
         signal: Signal | None = None,
         max_sms: int | None = None,
     ) -> Transfer: ...
@@ -431,8 +433,6 @@ class Link:
     @property
     def bandwidth(self) -> Bandwidth | None: ...
     @property
-    def gb_per_s(self) -> float | None: ...
-    @property
     def staged_bandwidth(self) -> Bandwidth | None: ...
     @property
     def peer_access(self) -> str: ...
@@ -489,8 +489,6 @@ class GpuRoute:
     @property
     def bandwidth(self) -> Bandwidth | None: ...
     @property
-    def gb_per_s(self) -> float | None: ...
-    @property
     def seconds(self) -> float | None: ...
     @property
     def reasons(self) -> list[str]: ...
@@ -501,8 +499,6 @@ class WidestPath:
     def hops(self) -> list[str]: ...
     @property
     def bandwidth(self) -> Bandwidth | None: ...
-    @property
-    def gb_per_s(self) -> float | None: ...
 
 @final
 class NearestNic:
@@ -512,8 +508,6 @@ class NearestNic:
     def link_class(self) -> str: ...
     @property
     def bandwidth(self) -> Bandwidth | None: ...
-    @property
-    def gb_per_s(self) -> float | None: ...
     @property
     def reasons(self) -> list[str]: ...
 
@@ -555,9 +549,9 @@ class Topology:
     @staticmethod
     def discover() -> Topology: ...
     @staticmethod
-    def load(path: _Path | Sequence[_Path], *more: _Path) -> Topology: ...
+    def load(path: _Path | Sequence[_Path]) -> Topology: ...
     @staticmethod
-    def parse(text: str | bytes | Sequence[str | bytes], *more: str | bytes) -> Topology: ...
+    def parse(text: str | bytes | Sequence[str | bytes]) -> Topology: ...
     def save(self, path: _Path) -> None: ...
     def to_json(self) -> str: ...
     @property
@@ -585,11 +579,11 @@ class Topology:
         src: _DeviceName,
         dst: _DeviceName,
         size: SupportsIndex = 67108864,
-        routing: _Routing | None = None,
+        routing: Routing | None = None,
         run_size: SupportsIndex | None = None,
     ) -> GpuRoute: ...
     def widest_path(
-        self, src: _DeviceName, dst: _DeviceName, routing: _Routing | None = None
+        self, src: _DeviceName, dst: _DeviceName, routing: Routing | None = None
     ) -> WidestPath | None: ...
     def nearest_nic(self, gpu: _DeviceName) -> NearestNic | None: ...
     def record(self, measurement: Measurement) -> None: ...
@@ -605,7 +599,10 @@ def copy(dst: _Tensor, src: _Tensor) -> None: ...
 def gpu_count() -> int: ...
 def can_access_peer(gpu: _GpuName, peer: _GpuName) -> bool: ...
 def clear_cache() -> None: ...
-def enable_peer_access(gpu: _GpuName | None = None, peer: _GpuName | None = None) -> None: ...
+@overload
+def enable_peer_access(gpu: None = None, peer: None = None) -> int: ...
+@overload
+def enable_peer_access(gpu: _GpuName, peer: _GpuName) -> None: ...
 def disable_peer_access(
     gpu: _GpuName | None = None, peer: _GpuName | None = None, timeout: float | None = None
 ) -> None: ...
@@ -618,5 +615,5 @@ def measure_bandwidth(
     *,
     both_ways: bool = False,
     repeats: int = 5,
-    routing: _Routing | None = None,
+    routing: Routing | None = None,
 ) -> Measurement: ...

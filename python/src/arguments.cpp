@@ -145,6 +145,13 @@ Ordering to_ordering(nb::handle after, nb::handle stream) {
   return {.after = to_after(after).value_or(After{}), .stream = to_stream(stream)};
 }
 
+ShareOptions to_share_options(bool writable, nb::handle name, nb::handle ttl, nb::handle after) {
+  return {.writable = writable,
+          .name = to_option<std::string>(name, "name"),
+          .ttl = TimeLimit(to_option<double>(ttl, "ttl")),
+          .after = to_after(after)};
+}
+
 CopyOptions to_copy_options(nb::handle notice, nb::handle stream, nb::handle after, nb::handle signal,
                             nb::handle max_sms) {
   return {.notice = notice.is_none() ? std::nullopt : std::optional(to_bytes(notice, "notice")),

@@ -38,6 +38,18 @@ bool is_collection(nb::handle value, const char* abstract_class);
 std::string to_text(nb::handle text, const char* what);
 std::string to_bytes(nb::handle buffer, const char* what);
 
+/// Nothing for `None`. Where nanobind would only list the signature, this names the argument at fault.
+template <class Value>
+std::optional<Value> to_option(nb::handle value, const char* name) {
+  std::optional<Value> option;
+  if (nb::try_cast(value, option)) return option;
+  const char* wanted = std::is_same_v<Value, bool>     ? "True or False"
+                       : std::is_same_v<Value, int>    ? "an integer of 32 bits"
+                       : std::is_same_v<Value, double> ? "a number of seconds"
+                                                       : "a str";
+  nb::raise_type_error("%s must be %s, not this %s", name, wanted, class_name(value).c_str());
+}
+
 DType to_dtype(nb::handle dtype);
 Device to_device(nb::handle device);
 std::optional<std::vector<Lane>> to_lanes(nb::handle lanes);
@@ -47,6 +59,7 @@ std::optional<int> to_max_sms(nb::handle count);
 std::optional<After> to_after(nb::handle after);
 std::optional<CudaStream> to_stream(nb::handle stream);
 Ordering to_ordering(nb::handle after, nb::handle stream);
+ShareOptions to_share_options(bool writable, nb::handle name, nb::handle ttl, nb::handle after);
 CopyOptions to_copy_options(nb::handle notice, nb::handle stream, nb::handle after, nb::handle signal,
                             nb::handle max_sms);
 

@@ -16,20 +16,19 @@ namespace {
 
 using namespace nb::literals;
 
-void construct(OwnedContext* self, std::optional<std::string> listen, nb::handle lanes,
-               std::optional<bool> strict, std::optional<double> peer_timeout, std::optional<int> threads,
-               std::optional<bool> encrypt, nb::handle routing, std::optional<std::string> advertise,
-               nb::handle nics, std::optional<int> gid_index) {
-  new (self) OwnedContext({.listen = std::move(listen),
+void construct(OwnedContext* self, nb::handle listen, nb::handle lanes, nb::handle strict,
+               nb::handle peer_timeout, nb::handle threads, nb::handle encrypt, nb::handle routing,
+               nb::handle advertise, nb::handle nics, nb::handle gid_index) {
+  new (self) OwnedContext({.listen = to_option<std::string>(listen, "listen"),
                            .lanes = to_lanes(lanes),
-                           .strict = strict,
-                           .peer_timeout = TimeLimit(peer_timeout),
-                           .threads = threads,
+                           .strict = to_option<bool>(strict, "strict"),
+                           .peer_timeout = TimeLimit(to_option<double>(peer_timeout, "peer_timeout")),
+                           .threads = to_option<int>(threads, "threads"),
                            .routing = to_routing(routing),
-                           .advertise = std::move(advertise),
-                           .encrypt = encrypt,
+                           .advertise = to_option<std::string>(advertise, "advertise"),
+                           .encrypt = to_option<bool>(encrypt, "encrypt"),
                            .nics = to_nics(nics),
-                           .gid_index = gid_index});
+                           .gid_index = to_option<int>(gid_index, "gid_index")});
 }
 
 Peer connect(OwnedContext& self, nb::handle address, nb::handle lanes, TimeoutArgument timeout) {
@@ -166,7 +165,7 @@ void bind_context(nb::module_& module) {
                            "Owns threads, connections and shares. Any thread may call it.")
       .def("__init__", construct, "listen"_a = nb::none(), lanes, "strict"_a = nb::none(),
            "peer_timeout"_a = nb::none(), "threads"_a = nb::none(), "encrypt"_a = nb::none(),
-           "routing"_a = nb::none(), "advertise"_a = nb::none(), "nics"_a = nb::none(),
+           "routing"_a = nb::none(), nb::kw_only(), "advertise"_a = nb::none(), "nics"_a = nb::none(),
            "gid_index"_a = nb::none(),
            "An option left as None is read from PEERLANE_<OPTION>, and otherwise takes its default.")
       .def("close", &OwnedContext::close, timeout,
@@ -206,8 +205,8 @@ void bind_context(nb::module_& module) {
       .def("revoke", revoke, "token"_a.none(), timeout,
            "Ends a share, given its token or name, and blocks until no peer touches the memory through it.\n"
            "Returns False if there was nothing left to end. After StillInUse it can be repeated.")
-      .def("copy", start_copy, "dst"_a, "src"_a, "notice"_a = nb::none(), nb::kw_only(),
-           "stream"_a = nb::none(), "after"_a = nb::none(), "signal"_a = nb::none(), "max_sms"_a = nb::none(),
+      .def("copy", start_copy, "dst"_a, "src"_a, "notice"_a = nb::none(), "stream"_a = nb::none(),
+           "after"_a = nb::none(), nb::kw_only(), "signal"_a = nb::none(), "max_sms"_a = nb::none(),
            "Starts a get, a put or a local copy between two views, lists or bundles.\n"
            "By default it follows the work queued on the current stream of each near GPU tensor.\n"
            "With stream, it follows that stream's earlier work instead, and holds up its later work.")

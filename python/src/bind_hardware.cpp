@@ -82,7 +82,7 @@ void bind_links(nb::module_& module) {
              "'measured', 'estimated', or 'assumed' if the kind of link was a guess.")
       .field("basis", &Bandwidth::basis);
 
-  Record<Link>(module, "Link", "The way from one device to another.", {"link_class", "gb_per_s"})
+  Record<Link>(module, "Link", "The way from one device to another.", {"link_class", "bandwidth"})
       .field(
           "link_class", [](const Link& link) { return to_string(link); },
           "As nvidia-smi prints it, such as 'NV12'.")
@@ -91,7 +91,7 @@ void bind_links(nb::module_& module) {
       .field(
           "nvswitch", [](const Link& link) { return link.link_class == LinkClass::nvswitch; },
           "True if its NVLinks are known to pass through NVSwitches.")
-      .bandwidth_fields()
+      .field("bandwidth", &Link::bandwidth, "Of a direct copy, if peer access works.")
       .field("staged_bandwidth", &Link::staged_bandwidth, "Of a copy staged through the host.")
       .field("peer_access", &Link::peer_access, "What the driver claims: 'ok', 'unknown', or why not.")
       .field("peer_read", &Link::peer_read)

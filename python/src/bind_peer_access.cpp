@@ -25,10 +25,11 @@ bool can_access(nb::handle gpu, nb::handle peer) {
   return without_gil([a = to_gpu(gpu), b = to_gpu(peer)] { return can_access_peer(a, b); });
 }
 
-void enable(nb::handle gpu, nb::handle peer) {
-  without_gil([one = to_direction(gpu, peer)] {
-    if (one) return enable_peer_access(one->gpu, one->peer);
-    enable_peer_access();
+std::optional<int> enable(nb::handle gpu, nb::handle peer) {
+  return without_gil([one = to_direction(gpu, peer)]() -> std::optional<int> {
+    if (!one) return enable_peer_access();
+    enable_peer_access(one->gpu, one->peer);
+    return std::nullopt;
   });
 }
 
@@ -53,21 +54,23 @@ PeerTrial try_access(nb::handle gpu, nb::handle peer, TimeoutArgument timeout) {
 
 Measurement measure(nb::handle src, nb::handle dst, nb::handle size, bool both_ways, int repeats,
                     nb::handle routing) {
-  const MeasureOptions options{.nbytes = to_size(size, "size"),
+  const MeasureOptions options{.size = to_size(size, "size"),
                                .repeats = repeats,
                                .both_ways = both_ways,
                                .routing = to_routing(routing)};
   return without_gil([&, a = to_gpu(src), b = to_gpu(dst)] { return measure_bandwidth(a, b, options); });
 }
 
-void construct_routing(Routing* self, std::optional<bool> prefer_nvlink,
-                       std::optional<std::string> max_peer_class, nb::handle min_peer_size,
-                       std::optional<std::string> peer_mode, nb::handle relays,
-                       std::optional<double> trial_timeout) {
-  Routing routing{.prefer_nvlink = prefer_nvlink, .trial_timeout = TimeLimit(trial_timeout)};
-  if (max_peer_class) routing.max_peer_class = parse_peer_class(*max_peer_class);
+void construct_routing(Routing* self, nb::handle prefer_nvlink, nb::handle max_peer_class,
+                       nb::handle min_peer_size, nb::handle peer_mode, nb::handle relays,
+                       nb::handle trial_timeout) {
+  Routing routing{.prefer_nvlink = to_option<bool>(prefer_nvlink, "prefer_nvlink"),
+                  .trial_timeout = TimeLimit(to_option<double>(trial_timeout, "trial_timeout"))};
+  if (const auto name = to_option<std::string>(max_peer_class, "max_peer_class"))
+    routing.max_peer_class = parse_peer_class(*name);
   if (!min_peer_size.is_none()) routing.min_peer_size = to_size(min_peer_size, "min_peer_size");
-  if (peer_mode) routing.peer_mode = parse_peer_mode(*peer_mode);
+  if (const auto name = to_option<std::string>(peer_mode, "peer_mode"))
+    routing.peer_mode = parse_peer_mode(*name);
   if (nb::isinstance<nb::str>(relays)) throw nb::type_error("relays takes a list of GPUs, not a str");
   if (!relays.is_none()) {
     routing.relays.emplace();
@@ -91,7 +94,7 @@ void bind_routing(nb::module_& module) {
   Record<Routing>(
       module, "Routing",
       "How copies between two GPUs may go. A context reads what is left as None from PEERLANE_<OPTION>.",
-      {routing_options.begin(), routing_options.end()})
+      {"prefer_nvlink", "max_peer_class", "min_peer_size", "peer_mode", "relays", "trial_timeout"})
       .field("prefer_nvlink", &Routing::prefer_nvlink,
              "Lets a relay over NVLink replace peer access over PCIe.")
       .field("max_peer_class", max_peer_class, "The farthest class that may use peer access, or 'none'.")
@@ -128,7 +131,8 @@ void bind_peer_access(nb::module_& module) {
       "clear_cache", [] { without_gil(clear_cache); },
       "Forgets those answers, the verdicts of trials, and the topology by which copies are routed.");
   module.def("enable_peer_access", enable, gpu, peer,
-             "Lets kernels on gpu use the memory of peer. With no GPUs, for every pair that can.");
+             "Lets kernels on gpu use the memory of peer.\n"
+             "With no GPUs, for every pair that can, and returns how many directions that is.");
   module.def("disable_peer_access", disable, gpu, peer, timeout,
              "Undoes what peerlane enabled, and keeps copies from using it until enable_peer_access.\n"
              "Leaves what the application enabled. Waits for transfers, and may raise StillInUse.");
@@ -136,7 +140,7 @@ void bind_peer_access(nb::module_& module) {
              "Whether it is enabled now, by anybody. With no GPUs, whether it is for every pair that can.");
   module.def("try_peer_access", try_access, "gpu"_a, "peer"_a, timeout,
              "Has gpu read and write a pattern in the memory of peer. Later copies go by the verdict.");
-  module.def("measure_bandwidth", measure, "src"_a, "dst"_a, "size"_a = defaults.nbytes, nb::kw_only(),
+  module.def("measure_bandwidth", measure, "src"_a, "dst"_a, "size"_a = defaults.size, nb::kw_only(),
              "both_ways"_a = false, "repeats"_a = defaults.repeats, "routing"_a = nb::none(),
              "Times real copies. The result is kept for the process, and takes the place of the estimate.");
 }

@@ -83,14 +83,15 @@ void bind_peers(nb::module_& module) {
       .def_prop_ro("connected", &Peer::connected)
       .def("open", open, "name"_a.none(), "timeout"_a = nb::none(),
            "The View, Bundle or Signal that the peer shares under name. Blocks until it does.")
-      .def("send", start_message<Direction::send>, "x"_a.none(), tag, stream, after, max_sms,
+      .def("send", start_message<Direction::send>, "x"_a.none(), tag, stream, after, nb::kw_only(), max_sms,
            "Starts sending the bytes of a near view or a tensor. Each tag is first in, first out.")
-      .def("recv", start_message<Direction::recv>, "x"_a.none(), tag, stream, after, max_sms,
+      .def("recv", start_message<Direction::recv>, "x"_a.none(), tag, stream, after, nb::kw_only(), max_sms,
            "Starts receiving the tag's next message into the first bytes of a near view or a tensor.")
-      .def("notify", notify, "data"_a.none(), after, stream, "Gives the peer a notice, of at most 64 KiB.")
+      .def("notify", notify, "data"_a.none(), after, nb::kw_only(), stream,
+           "Gives the peer a notice, of at most 64 KiB.")
       .def("flush", flush, "timeout"_a = nb::none(),
            "Blocks until the copies, sends, notices and posts started towards the peer have arrived.")
-      .def("channel", channel, "memory"_a.none(), tag, "proxy"_a = false,
+      .def("channel", channel, "memory"_a.none(), tag, nb::kw_only(), "proxy"_a = false,
            "One end of a link between kernels, on a contiguous view of near GPU memory.\n"
            "The peer makes the other end with the same tag.")
       .def(

@@ -42,9 +42,8 @@ Transfer next(const Signal& signal, nb::handle stream) {
   return without_gil([&] { return signal.next(held); });
 }
 
-std::string share(const Signal& signal, std::optional<std::string> name, std::optional<double> ttl,
-                  nb::handle after) {
-  const ShareOptions options{.name = std::move(name), .ttl = TimeLimit(ttl), .after = to_after(after)};
+std::string share(const Signal& signal, nb::handle name, nb::handle ttl, nb::handle after) {
+  const ShareOptions options = to_share_options(true, name, ttl, after);
   return without_gil([&] { return signal.share(options); });
 }
 

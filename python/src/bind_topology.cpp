@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <cerrno>
 #include <filesystem>
 
@@ -19,11 +18,10 @@ std::string to_name(nb::handle device) {
   return to_string(Device::cuda(to_gpu(device)));
 }
 
-/// `f(a, b)` and `f([a, b])` mean the same.
-nb::list flattened(nb::handle first, const nb::args& rest) {
+/// One dump, or a list of them.
+nb::list as_list(nb::handle dumps) {
   nb::list all;
-  is_list_or_tuple(first) ? all.extend(first) : all.append(first);
-  all.extend(rest);
+  is_list_or_tuple(dumps) ? all.extend(dumps) : all.append(dumps);
   if (all.size() == 0) throw nb::value_error("the list is empty; give at least one dump");
   return all;
 }
@@ -44,14 +42,14 @@ void require_file(const std::filesystem::path& path, nb::handle given) {
   throw nb::python_error();
 }
 
-Topology load(nb::handle path, const nb::args& more) {
+Topology load(nb::handle path) {
   std::vector<std::filesystem::path> paths;
-  for (const nb::handle each : flattened(path, more)) require_file(paths.emplace_back(to_path(each)), each);
+  for (const nb::handle each : as_list(path)) require_file(paths.emplace_back(to_path(each)), each);
   return without_gil([&] { return Topology::load(paths); });
 }
 
-Topology parse(nb::handle text, const nb::args& more) {
-  const nb::list texts = flattened(text, more);
+Topology parse(nb::handle text) {
+  const nb::list texts = as_list(text);
   std::vector<Topology::Dump> dumps;
   for (const nb::handle each : texts) {
     // Bytes stay as they are, since they may be UTF-16.
@@ -81,10 +79,10 @@ nb::dict links(const Topology& self) {
 }
 
 nb::object device(const Topology& self, nb::handle name) {
-  const std::string id = self.id_of(to_name(name));
-  if (const Gpu* gpu = self.find_gpu(id)) return field_to_python(*gpu);
-  if (const Nic* nic = self.find_nic(id)) return field_to_python(*nic);
-  return field_to_python(*std::ranges::find(self.unidentified(), id, &PciDevice::id));
+  const PciDevice& found = self.device(to_name(name));
+  if (const Gpu* gpu = self.find_gpu(found.id)) return field_to_python(*gpu);
+  if (const Nic* nic = self.find_nic(found.id)) return field_to_python(*nic);
+  return field_to_python(found);
 }
 
 nb::list notes(const Topology& self) {
@@ -100,35 +98,35 @@ GpuRoute route(const Topology& self, nb::handle src, nb::handle dst, nb::handle 
 }
 
 void bind_answers(nb::module_& module) {
-  Record<GpuRoute::Step>(module, "RouteStep", "From one hop of a route to the next.",
-                         {"src", "dst", "link", "mover"})
-      .field("src", &GpuRoute::Step::from)
-      .field("dst", &GpuRoute::Step::to)
-      .field("link", &GpuRoute::Step::link, "Such as 'NV12', 'PIX', 'PCIe' or 'network'.")
-      .field("mover", &GpuRoute::Step::mover, "src pushes the bytes, and dst pulls them.");
+  Record<RouteStep>(module, "RouteStep", "From one hop of a route to the next.",
+                    {"src", "dst", "link", "mover"})
+      .field("src", &RouteStep::src)
+      .field("dst", &RouteStep::dst)
+      .field("link", &RouteStep::link, "Such as 'NV12', 'PIX', 'PCIe' or 'network'.")
+      .field("mover", &RouteStep::mover, "src pushes the bytes, and dst pulls them.");
 
   Record<GpuRoute>(module, "GpuRoute", "The way from one GPU to another, and why it is no better one.",
-                   {"kind", "hops", "gb_per_s"})
+                   {"kind", "hops", "bandwidth"})
       .field("kind", &GpuRoute::kind, "'direct', 'relay' or 'staged'.")
       .field("hops", &GpuRoute::hops, "Where the bytes pass, both ends included.")
       .field("steps", &GpuRoute::steps)
       .field("engine", &GpuRoute::engine, "'copy_engine' or 'kernel'.")
       .field("method", &GpuRoute::method)
-      .bandwidth_fields()
+      .field("bandwidth", &GpuRoute::bandwidth)
       .field("seconds", &GpuRoute::seconds, "An estimate of the whole copy's time.")
       .field("reasons", &GpuRoute::reasons, "For each route that was ruled out, the cause and any cure.")
       .def("__str__", [](const GpuRoute& route) { return to_string(route); });
 
   Record<WidestPath>(module, "WidestPath", "The chain of peer links whose slowest is the fastest.",
-                     {"hops", "gb_per_s"})
+                     {"hops", "bandwidth"})
       .field("hops", &WidestPath::hops)
-      .bandwidth_fields();
+      .field("bandwidth", &WidestPath::bandwidth);
 
   Record<NearestNic>(module, "NearestNic", "The NIC that a GPU should use.",
-                     {"nic", "link_class", "gb_per_s"})
+                     {"nic", "link_class", "bandwidth"})
       .field("nic", &NearestNic::nic, "Its id.")
       .field("link_class", &NearestNic::link_class)
-      .bandwidth_fields()
+      .field("bandwidth", &NearestNic::bandwidth)
       .field("reasons", &NearestNic::reasons, "For each other NIC, why it comes second.");
 }
 
@@ -154,10 +152,9 @@ void bind_topology(nb::module_& module) {
       .def_static(
           "discover", [] { return without_gil(Topology::discover); },
           "This machine, read afresh, with what measure_bandwidth has found. Creates no CUDA context.")
-      .def_static(
-          "load", load, "path"_a, "more"_a,
-          "Reads dumps of nvidia-smi, NCCL or hwloc, or what save wrote. Several of one machine combine.")
-      .def_static("parse", parse, "text"_a, "more"_a, "Like load, for dumps that are str or bytes.")
+      .def_static("load", load, "path"_a,
+                  "Reads dumps of nvidia-smi, NCCL or hwloc, or what save wrote. Those in a list combine.")
+      .def_static("parse", parse, "text"_a, "Like load, for dumps that are str or bytes.")
       .def("save", save, "path"_a, "Writes to_json. An existing file is replaced whole or not at all.")
       .def("to_json", &Topology::to_json, "Everything known, measurements included. parse reads it back.")
       .def("device", device, "name"_a, "The Gpu, Nic or PciDevice of that name.")

@@ -78,8 +78,8 @@ void bind_transfers(nb::module_& module) {
 
   bind_routed<Plan>(module, "Plan",
                     "A copy that has been checked and prepared. It keeps its near memory alive.")
-      .def("start", start, "notice"_a = nb::none(), nb::kw_only(), "stream"_a = nb::none(),
-           "after"_a = nb::none(), "signal"_a = nb::none(), "max_sms"_a = nb::none(),
+      .def("start", start, "notice"_a = nb::none(), "stream"_a = nb::none(), "after"_a = nb::none(),
+           nb::kw_only(), "signal"_a = nb::none(), "max_sms"_a = nb::none(),
            "Like Context.copy. Raises Revoked if near memory was closed or replaced.")
       .def("__repr__", [](const Plan& plan) {
         return nb::str("<peerlane.Plan lane={!r} nbytes={}>").format(to_string(plan.lane()), plan.nbytes());

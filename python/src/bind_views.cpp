@@ -49,10 +49,10 @@ nb::str view_repr(nb::handle_t<View> self) {
 
 template <class Shared>
 void def_share(nb::class_<Shared>& type) {
-  const auto share = [](const Shared& shared, bool writable, std::optional<std::string> name,
-                        std::optional<double> ttl, nb::handle after) {
-    const ShareOptions options{
-        .writable = writable, .name = std::move(name), .ttl = TimeLimit(ttl), .after = to_after(after)};
+  const auto share = [](const Shared& shared, nb::handle writable, nb::handle name, nb::handle ttl,
+                        nb::handle after) {
+    const ShareOptions options =
+        to_share_options(to_option<bool>(writable, "writable").value_or(false), name, ttl, after);
     return without_gil([&] { return shared.share(options); });
   };
   type.def("share", share, "writable"_a = false, "name"_a = nb::none(), "ttl"_a = nb::none(),

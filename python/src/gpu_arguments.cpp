@@ -34,19 +34,9 @@ int to_gpu(nb::handle gpu) {
 
 Routing to_routing(nb::handle routing) {
   if (routing.is_none()) return {};
-  if (nb::isinstance<Routing>(routing)) return nb::cast<Routing>(routing);
-  if (!is_collection(routing, "Mapping"))
-    nb::raise_type_error("routing must be a peerlane.Routing or a dict, not %s", class_name(routing).c_str());
-  nb::dict arguments;
-  arguments.update(routing);
-  nb::list known;
-  for (const char* option : routing_options) known.append(option);
-  for (const nb::handle key : arguments.keys()) {
-    if (PySequence_Contains(known.ptr(), key.ptr()) == 1) continue;
-    nb::raise_type_error("routing has no option %s; it has %s", nb::repr(key).c_str(),
-                         nb::str(nb::str(", ").attr("join")(known)).c_str());
-  }
-  return nb::cast<Routing>(nb::type<Routing>()(**arguments));
+  if (!nb::isinstance<Routing>(routing))
+    nb::raise_type_error("routing must be a peerlane.Routing, not %s", class_name(routing).c_str());
+  return nb::cast<Routing>(routing);
 }
 
 std::uint64_t to_size(nb::handle size, const char* what) {

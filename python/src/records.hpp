@@ -57,15 +57,6 @@ class Record : public nb::class_<T, Base...> {
         name, [get](const T& self) { return field_to_python(std::invoke(get, self)); }, doc);
     return *this;
   }
-
-  /// For a structure with a `bandwidth`.
-  Record& bandwidth_fields() {
-    field("bandwidth", &T::bandwidth, "With where the figure comes from.");
-    return field(
-        "gb_per_s",
-        [](const T& self) { return self.bandwidth ? std::optional(self.bandwidth->gb_per_s) : std::nullopt; },
-        "One way. An estimate, unless bandwidth.source is 'measured'.");
-  }
 };
 
 }  // namespace peerlane::python

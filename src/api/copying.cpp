@@ -77,7 +77,7 @@ void check_lists(const transfer::Prepared& prepared) {
 Plan make_plan(const SharedCore& core, std::span<const transfer::Pair> pairs) {
   transfer::Prepared prepared = core->engine.prepare(pairs);
   check_lists(prepared);
-  return Access::make_plan({core, std::move(prepared)});
+  return Access::make<Plan>(detail::PlanHandle{core, std::move(prepared)});
 }
 
 Transfer start_as_prepared(const SharedCore& core, const transfer::Prepared& prepared,

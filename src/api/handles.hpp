@@ -98,8 +98,6 @@ struct Access {
   static Transfer make_transfer(SharedCore core, transfer::SharedStatus status) {
     return make_transfer(os::make_inert_after_fork<TransferHandle>(std::move(core), std::move(status)));
   }
-
-  static Plan make_plan(PlanHandle handle) { return Plan(std::make_unique<PlanHandle>(std::move(handle))); }
 };
 
 Transfer start(const SharedCore& core, const transfer::Prepared& prepared, const CopyOptions& options);

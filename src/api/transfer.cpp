@@ -99,19 +99,6 @@ std::uint64_t Transfer::nbytes_done() const {
   return handle_->status()->bytes_done();
 }
 
-Plan::Plan(std::unique_ptr<detail::PlanHandle> handle) : handle_(std::move(handle)) {}
-Plan::Plan(Plan&&) noexcept = default;
-
-Plan& Plan::operator=(Plan&& other) noexcept {
-  Plan replaced(std::move(other));
-  handle_.swap(replaced.handle_);
-  return *this;
-}
-
-Plan::~Plan() {
-  if (handle_ && handle_->core->is_inherited()) std::ignore = handle_.release();
-}
-
 Transfer Plan::start(const CopyOptions& options) const {
   const auto& [core, prepared] = Access::of(*this);
   core->check_open();

@@ -9,8 +9,6 @@
 namespace peerlane::route {
 namespace {
 
-using Kind = GpuRoute::Kind;
-
 bool is_refusal(PeerStatus status) { return status != PeerStatus::ok && status != PeerStatus::unknown; }
 
 /// Estimates are too rough for a small lead to count.
@@ -46,8 +44,8 @@ std::string against_mover(const GpuMap& gpus, int from, int to, int mover, const
   return is_refusal(status) ? refusal(status, mover == from ? "write" : "read") : "";
 }
 
-std::string direct_method(const GpuRoute::Step& step) {
-  return fmt::format("{} by {} over {}", step.mover == step.from ? "pushed" : "pulled", step.mover,
+std::string direct_method(const RouteStep& step) {
+  return fmt::format("{} by {} over {}", step.mover == step.src ? "pushed" : "pulled", step.mover,
                      step.link == to_string(LinkClass::unknown) ? "a link of unknown class" : step.link);
 }
 
@@ -143,8 +141,8 @@ class Chooser {
   }
 
   Crossing direct_by(int mover) const {
-    const GpuRoute::Step only = step(wish_.src, wish_.dst, mover);
-    return {route_of(Kind::direct, {only}, link_.bandwidth, direct_method(only)), mover, mover};
+    const RouteStep only = step(wish_.src, wish_.dst, mover);
+    return {route_of(RouteKind::direct, {only}, link_.bandwidth, direct_method(only)), mover, mover};
   }
 
   std::optional<Bandwidth> bandwidth_through(int gpu) const {
@@ -206,7 +204,8 @@ class Chooser {
     const std::vector steps{step(wish_.src, gpu, *in.mover), step(gpu, wish_.dst, *out.mover)};
     const std::string method = fmt::format("pipelined through {}: {}, then {}", gpus_.name(gpu),
                                            direct_method(steps[0]), direct_method(steps[1]));
-    return Crossing{route_of(Kind::relay, steps, bandwidth_through(gpu), method), *in.mover, *out.mover, gpu};
+    return Crossing{route_of(RouteKind::relay, steps, bandwidth_through(gpu), method), *in.mover, *out.mover,
+                    gpu};
   }
 
   std::optional<Crossing> by_nics(const std::optional<Bandwidth>& to_beat, std::string_view rival) {
@@ -223,13 +222,13 @@ class Chooser {
       return std::nullopt;
     }
     const auto& [out, in, bandwidth] = *detour;
-    std::vector<GpuRoute::Step> steps{
+    std::vector<RouteStep> steps{
         {gpus_.name(wish_.src), out.nic, std::string(to_string(out.link_class)), out.nic},
         {out.nic, in.nic, "network", out.nic},
         {in.nic, gpus_.name(wish_.dst), std::string(to_string(in.link_class)), in.nic}};
     const std::string method = fmt::format(
         "out through {} and in through {}, around the link between the CPU sockets", out.nic, in.nic);
-    Crossing crossing{route_of(Kind::staged, std::move(steps), bandwidth, method), wish_.src, wish_.dst};
+    Crossing crossing{route_of(RouteKind::staged, std::move(steps), bandwidth, method), wish_.src, wish_.dst};
     crossing.nics = {out.nic, in.nic};
     return crossing;
   }
@@ -237,7 +236,7 @@ class Chooser {
   Crossing staged() const {
     const std::string src = gpus_.name(wish_.src);
     const std::string dst = gpus_.name(wish_.dst);
-    return {route_of(Kind::staged, {{src, "host", "PCIe", src}, {"host", dst, "PCIe", dst}},
+    return {route_of(RouteKind::staged, {{src, "host", "PCIe", src}, {"host", dst, "PCIe", dst}},
                      link_.staged_bandwidth, "pipelined through pinned host memory"),
             wish_.src, wish_.dst};
   }
@@ -264,16 +263,16 @@ class Chooser {
     return obstacle;
   }
 
-  GpuRoute::Step step(int from, int to, int mover) const {
+  RouteStep step(int from, int to, int mover) const {
     return {gpus_.name(from), gpus_.name(to), to_string(gpus_.link(from, to)), gpus_.name(mover)};
   }
 
-  static GpuRoute route_of(Kind kind, std::vector<GpuRoute::Step> steps, std::optional<Bandwidth> bandwidth,
+  static GpuRoute route_of(RouteKind kind, std::vector<RouteStep> steps, std::optional<Bandwidth> bandwidth,
                            std::string method) {
     GpuRoute route;
     route.kind = kind;
-    route.hops.push_back(steps.front().from);
-    for (const GpuRoute::Step& each : steps) route.hops.push_back(each.to);
+    route.hops.push_back(steps.front().src);
+    for (const RouteStep& each : steps) route.hops.push_back(each.dst);
     route.steps = std::move(steps);
     route.method = std::move(method);
     route.bandwidth = std::move(bandwidth);

@@ -156,9 +156,9 @@ std::string method_between_gpus(const Facts& facts, const Choice& choice) {
 
 bool Facts::can_share_gpu_buffer() const {
   if (!two_gpus) return true;
-  if (!crossing || crossing->route.kind != GpuRoute::Kind::direct) return false;
-  const GpuRoute::Step& step = crossing->route.steps.front();
-  return step.mover == (direction == Direction::get ? step.to : step.from);
+  if (!crossing || crossing->route.kind != RouteKind::direct) return false;
+  const RouteStep& step = crossing->route.steps.front();
+  return step.mover == (direction == Direction::get ? step.dst : step.src);
 }
 
 Choice choose(const Facts& facts) {

@@ -34,11 +34,6 @@ LinkClass parse_peer_class(std::string_view name) {
       fmt::format("unknown class '{}'; use none, NVLink, PIX, PXB, PHB, NODE or SYS", name));
 }
 
-std::string_view to_string(GpuRoute::Kind kind) {
-  if (kind == GpuRoute::Kind::direct) return "direct";
-  return kind == GpuRoute::Kind::relay ? "relay" : "staged";
-}
-
 std::string_view to_string(GpuRoute::Engine engine) {
   return engine == GpuRoute::Engine::kernel ? "kernel" : "copy_engine";
 }

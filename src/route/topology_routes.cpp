@@ -30,7 +30,7 @@ class TopologyMap final : public route::GpuMap {
   }
 
   int number_of(std::string_view name) const {
-    const std::string id = topology_.id_of(name);
+    const std::string id = topology_.device(name).id;
     const auto found = std::ranges::find(topology_.gpus(), id, &Gpu::id);
     if (found == topology_.gpus().end()) throw std::invalid_argument(fmt::format("{} is not a GPU", id));
     return static_cast<int>(found - topology_.gpus().begin());
@@ -91,13 +91,13 @@ GpuRoute within(const std::string& gpu, const Link& link) {
 
 /// What a reader of the route should know besides why it is not a better one.
 void add_remarks(GpuRoute& route, const Link& link) {
-  const bool is_staged = route.kind == GpuRoute::Kind::staged;
+  const bool is_staged = route.kind == RouteKind::staged;
   if (is_staged && route.hops[1] == "host") return;
   route.reasons.push_back(fmt::format("not staged through the host: that takes two steps over PCIe, at {}",
                                       route::to_string(link.staged_bandwidth)));
   if (is_staged) {
     route.reasons.emplace_back("GPUDirect RDMA is assumed; a real copy tries it first");
-  } else if (route.kind == GpuRoute::Kind::direct && !is_nvlink(link.link_class) &&
+  } else if (route.kind == RouteKind::direct && !is_nvlink(link.link_class) &&
              link.peer_access == PeerStatus::unknown) {
     route.reasons.emplace_back(
         "peer access is assumed; add the output of `nvidia-smi topo -p2p r` to be sure");
@@ -107,7 +107,7 @@ void add_remarks(GpuRoute& route, const Link& link) {
 /// A link has the measurements of the other kinds of route.
 void prefer_measurement(GpuRoute& relay, const Topology& topology) {
   for (const Measurement& each : topology.measurements()) {
-    if (each.route == to_string(relay.kind) && !each.both_ways && each.src == relay.hops.front() &&
+    if (each.route == relay.kind && !each.both_ways && each.src == relay.hops.front() &&
         each.dst == relay.hops.back()) {
       relay.bandwidth = {each.gb_per_s, Bandwidth::Source::measured,
                          fmt::format("relayed copies of {} bytes", each.nbytes)};
@@ -174,26 +174,26 @@ std::optional<route::Detour> route::detour_in(const Topology& topology, const st
   return std::nullopt;
 }
 
-GpuRoute Topology::route(std::string_view src, std::string_view dst, std::uint64_t nbytes,
-                         const Routing& routing, std::optional<std::uint64_t> run_bytes) const {
+GpuRoute Topology::route(std::string_view src, std::string_view dst, std::uint64_t size,
+                         const Routing& routing, std::optional<std::uint64_t> run_size) const {
   namespace thresholds = peerlane::route::thresholds;
-  if (run_bytes == std::uint64_t{0}) throw std::invalid_argument("run_bytes must be at least 1");
+  if (run_size == std::uint64_t{0}) throw std::invalid_argument("run_size must be at least 1");
   const Routing options = route::completed(routing);
   TopologyMap map(*this, options);
-  const route::Wish wish{map.number_of(src), map.number_of(dst), nbytes};
+  const route::Wish wish{map.number_of(src), map.number_of(dst), size};
   const Link between = map.link(wish.src, wish.dst);
   const bool is_within = wish.src == wish.dst;
 
   GpuRoute chosen =
       is_within ? within(map.name(wish.src), between) : choose_crossing(map, wish, options).route;
   if (!is_within) add_remarks(chosen, between);
-  if (chosen.kind == GpuRoute::Kind::relay) prefer_measurement(chosen, *this);
-  if (run_bytes.value_or(nbytes) < nbytes && (is_within || *run_bytes < thresholds::copy_engine_run))
+  if (chosen.kind == RouteKind::relay) prefer_measurement(chosen, *this);
+  if (run_size.value_or(size) < size && (is_within || *run_size < thresholds::copy_engine_run))
     chosen.engine = GpuRoute::Engine::kernel;
   if (chosen.bandwidth && chosen.bandwidth->gb_per_s > 0) {
     chosen.seconds =
         std::chrono::duration<double>(thresholds::gpu_copy_latency * chosen.steps.size()).count() +
-        static_cast<double>(nbytes) / (chosen.bandwidth->gb_per_s * 1e9);
+        static_cast<double>(size) / (chosen.bandwidth->gb_per_s * 1e9);
   }
   return chosen;
 }

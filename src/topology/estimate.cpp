@@ -151,8 +151,8 @@ void prefer_measurements(const Model& model, const std::string& src, const std::
     if (measurement.src != src || measurement.dst != dst || measurement.both_ways) continue;
     const Bandwidth measured{measurement.gb_per_s, Source::measured,
                              fmt::format("copies of {} bytes", measurement.nbytes)};
-    if (measurement.route == "direct") link.bandwidth = measured;
-    if (measurement.route == "staged") link.staged_bandwidth = measured;
+    if (measurement.route == RouteKind::direct) link.bandwidth = measured;
+    if (measurement.route == RouteKind::staged) link.staged_bandwidth = measured;
   }
 }
 

@@ -200,6 +200,7 @@ std::string_view checked_object(std::string_view text) {
 constexpr LinkClass last_of(LinkClass) { return LinkClass::unknown; }
 constexpr PeerStatus last_of(PeerStatus) { return PeerStatus::not_supported; }
 constexpr NvLink::End last_of(NvLink::End) { return NvLink::End::cpu; }
+constexpr RouteKind last_of(RouteKind) { return RouteKind::staged; }
 constexpr Switch::Kind last_of(Switch::Kind) { return Switch::Kind::nvswitch; }
 
 /// Passes over members that it does not know, which a later release may add.

@@ -92,10 +92,6 @@ const Gpu& Model::gpu_at(std::string_view name) const {
 void Model::record(Measurement measurement) {
   measurement.src = gpu_at(measurement.src).id;
   measurement.dst = gpu_at(measurement.dst).id;
-  if (measurement.route != "direct" && measurement.route != "relay" && measurement.route != "staged") {
-    throw std::invalid_argument(fmt::format("a measurement's route is direct, relay or staged, not '{}'",
-                                            os::printable(measurement.route)));
-  }
   if (!std::isfinite(measurement.gb_per_s) || measurement.gb_per_s <= 0) {
     throw std::invalid_argument(fmt::format("a measured speed is above zero, not {}", measurement.gb_per_s));
   }

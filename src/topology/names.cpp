@@ -20,6 +20,7 @@ constexpr std::array peer_statuses{"unknown",
                                    "not_supported"};
 constexpr std::array sources{"measured", "estimated", "assumed"};
 constexpr std::array ends{"unknown", "gpu", "nvswitch", "cpu"};
+constexpr std::array route_kinds{"direct", "relay", "staged"};
 constexpr std::array switch_kinds{"host_bridge", "pcie", "nvswitch"};
 
 }  // namespace
@@ -28,6 +29,7 @@ std::string_view to_string(LinkClass link) { return link_classes.at(static_cast<
 std::string_view to_string(PeerStatus status) { return peer_statuses.at(static_cast<std::size_t>(status)); }
 std::string_view to_string(Bandwidth::Source source) { return sources.at(static_cast<std::size_t>(source)); }
 std::string_view to_string(NvLink::End end) { return ends.at(static_cast<std::size_t>(end)); }
+std::string_view to_string(RouteKind kind) { return route_kinds.at(static_cast<std::size_t>(kind)); }
 std::string_view to_string(Switch::Kind kind) { return switch_kinds.at(static_cast<std::size_t>(kind)); }
 
 std::string to_string(const Link& link) {

@@ -45,7 +45,7 @@ const std::vector<NumaNode>& Topology::numa_nodes() const { return model_->numa_
 const std::vector<std::string>& Topology::notes() const { return model_->notes; }
 const std::vector<Measurement>& Topology::measurements() const { return model_->measurements; }
 
-std::string Topology::id_of(std::string_view name) const { return model_->at(name).id; }
+const PciDevice& Topology::device(std::string_view name) const { return model_->at(name); }
 const Gpu* Topology::find_gpu(std::string_view name) const { return model_->find_gpu(name); }
 const Nic* Topology::find_nic(std::string_view name) const { return model_->find_nic(name); }
 

@@ -9,7 +9,7 @@ namespace {
 using route::Crossing;
 using shares::View;
 
-bool is_staged(const Crossing& crossing) { return crossing.route.kind == GpuRoute::Kind::staged; }
+bool is_staged(const Crossing& crossing) { return crossing.route.kind == RouteKind::staged; }
 
 /// An index list on a GPU can be read only there. Otherwise a peer's memory is best touched from the near
 /// GPU, whose streams the caller has, and within a process writes are faster than reads.

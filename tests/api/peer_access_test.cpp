@@ -50,7 +50,7 @@ TEST(PeerAccess, NeedsNoGpuToAnswer) {
   EXPECT_TRUE(throws<Unsupported>([&] { try_peer_access(0, absent); }));
   EXPECT_TRUE(throws<Unsupported>([&] { measure_bandwidth(0, absent); }));
   EXPECT_TRUE(throws<std::invalid_argument>([] { can_access_peer(-1, -1); }, {"negative"}));
-  EXPECT_TRUE(throws<std::invalid_argument>([] { measure_bandwidth(0, 1, {.nbytes = 0}); }, {"nbytes"}));
+  EXPECT_TRUE(throws<std::invalid_argument>([] { measure_bandwidth(0, 1, {.size = 0}); }, {"size"}));
   EXPECT_TRUE(throws<std::invalid_argument>([] { measure_bandwidth(0, 1, {.repeats = 0}); }, {"repeats"}));
 }
 
@@ -166,21 +166,21 @@ TEST(GpuPeerTrial, CopiesGoByItsVerdictEvenOverNvLinkUntilTheCacheIsCleared) {
 
 TEST(GpuMeasurement, CopiesForRealAndIsKeptWithTheTopology) {
   on("cube_mesh", [] {
-    EXPECT_EQ(measure_bandwidth(0, 5, {.nbytes = 8, .routing = {.relays = {{4}}}}).route, "relay");
+    EXPECT_EQ(measure_bandwidth(0, 5, {.size = 8, .routing = {.relays = {{4}}}}).route, RouteKind::relay);
     sim::take_traffic();
-    const Measurement one_way = measure_bandwidth(0, 1, {.nbytes = mib, .repeats = 2});
-    EXPECT_EQ(one_way.route, "direct");
+    const Measurement one_way = measure_bandwidth(0, 1, {.size = mib, .repeats = 2});
+    EXPECT_EQ(one_way.route, RouteKind::direct);
     EXPECT_GT(one_way.gb_per_s, 0);
     sim::Traffic traffic = sim::take_traffic();
     EXPECT_EQ(traffic.direct(0, 1), 3 * mib);
     EXPECT_EQ(traffic.direct(1, 0), 0U);
 
-    EXPECT_TRUE(measure_bandwidth(0, 1, {.nbytes = mib, .repeats = 1, .both_ways = true}).both_ways);
+    EXPECT_TRUE(measure_bandwidth(0, 1, {.size = mib, .repeats = 1, .both_ways = true}).both_ways);
     traffic = sim::take_traffic();
     EXPECT_EQ(traffic.direct(0, 1), 2 * mib);
     EXPECT_EQ(traffic.direct(1, 0), 2 * mib);
-    measure_bandwidth(0, 1, {.nbytes = 8});
-    EXPECT_EQ(measure_bandwidth(0, 0, {.nbytes = 8}).route, "direct");
+    measure_bandwidth(0, 1, {.size = 8});
+    EXPECT_EQ(measure_bandwidth(0, 0, {.size = 8}).route, RouteKind::direct);
 
     const Topology saved = Topology::parse(Topology::discover().to_json());
     const Bandwidth kept = saved.link("GPU0", "GPU1").bandwidth.value();
@@ -189,7 +189,7 @@ TEST(GpuMeasurement, CopiesForRealAndIsKeptWithTheTopology) {
     EXPECT_NE(saved.link("GPU1", "GPU0").bandwidth->source, Bandwidth::Source::measured);
 
     sim::set_faults("corrupt:0-1");
-    EXPECT_TRUE(throws<Error>([] { measure_bandwidth(0, 1, {.nbytes = 64 * kib}); }, {"arrived wrong"}));
+    EXPECT_TRUE(throws<Error>([] { measure_bandwidth(0, 1, {.size = 64 * kib}); }, {"arrived wrong"}));
   });
 }
 

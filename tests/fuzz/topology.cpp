@@ -24,7 +24,7 @@ std::vector<const PciDevice*> devices_of(const Topology& machine) {
 void check_text(const Topology& machine) {
   for (const PciDevice* device : devices_of(machine)) {
     require_printable(device->id + device->name + device->bus_id + device->parent);
-    require(machine.id_of(device->id) == device->id, "an id names its own device");
+    require(machine.device(device->id).id == device->id, "an id names its own device");
   }
   for (const Gpu& gpu : machine.gpus()) require_printable(gpu.uuid + gpu.cpus);
   for (const Nic& nic : machine.nics()) require_printable(nic.interface);
@@ -50,7 +50,7 @@ void check_routes(const Topology& machine, const std::string& src, const std::st
   require_printable(route.method);
   for (const std::string& reason : route.reasons) require_printable(reason);
   const std::optional<WidestPath> widest = machine.widest_path(src, dst);
-  require(widest ? joins(widest->hops) : route.kind == GpuRoute::Kind::staged, "peer links make a path");
+  require(widest ? joins(widest->hops) : route.kind == RouteKind::staged, "peer links make a path");
 }
 
 }  // namespace

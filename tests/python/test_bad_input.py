@@ -22,6 +22,25 @@ def source():
     return random_array((4, 6), seed=1)
 
 
+@pytest.mark.parametrize(
+    ("option", "value", "wanted"),
+    [
+        ("listen", 5555, "a str"),
+        ("strict", "yes", "True or False"),
+        ("threads", 2.5, "an integer"),
+        ("peer_timeout", "10", "a number of seconds"),
+    ],
+)
+def test_an_option_of_the_wrong_type_is_named(option, value, wanted):
+    with pytest.raises(TypeError, match=f"^{option} must be {wanted}.*{type(value).__name__}"):
+        peerlane.Context(**{option: value})
+
+
+def test_so_is_a_shares(target):
+    with pytest.raises(TypeError, match=r"^writable must be True or False"):
+        target.share("a name")
+
+
 def test_unequal_shapes(ctx, target, source):
     with pytest.raises(ValueError, match="shape"):
         ctx.copy(target, source.T)

@@ -96,7 +96,9 @@ def test_a_measurement_replaces_the_estimate(tmp_path):
     peerlane.Topology.discover().save(tmp_path / "machine.json")
     for machine in (before, peerlane.Topology.load(tmp_path / "machine.json")):
         assert machine.link(6, 7).bandwidth.source == "measured"
-        assert machine.link(6, 7).gb_per_s == pytest.approx(float(measured))
+        assert machine.link(6, 7).bandwidth.gb_per_s == pytest.approx(float(measured))
 
-    staged = peerlane.measure_bandwidth(6, 7, 4096, both_ways=True, routing={"max_peer_class": "none"})
+    staged = peerlane.measure_bandwidth(
+        6, 7, 4096, both_ways=True, routing=peerlane.Routing(max_peer_class="none")
+    )
     assert (staged.route, staged.both_ways) == ("staged", True)

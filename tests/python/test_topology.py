@@ -52,7 +52,7 @@ def test_links(chain):
     link = chain.links["GPU0"]["GPU1"]
     assert (link.link_class, link.nvlinks, link.nvswitch, link.peer_access) == ("NV4", 4, False, "unknown")
     assert link.bandwidth.source != "measured"
-    assert link.gb_per_s == link.bandwidth.gb_per_s > chain.link(1, 2).gb_per_s
+    assert link.bandwidth.gb_per_s > chain.link(1, 2).bandwidth.gb_per_s
     assert chain.links["GPU2"]["NIC1"].link_class == "PXB"
     assert link == chain.link(0, 1) != chain.link(1, 2)
 
@@ -75,7 +75,9 @@ def test_dumps_combine_from_files_and_from_memory(tmp_path):
     paths[0].write_text(CHAIN, encoding="utf-16")
     paths[1].write_text(STATUS)
     machine = Topology.load(paths)
-    assert machine == Topology.load(*map(str, paths)) == Topology.parse(CHAIN.encode("utf-16"), STATUS)
+    assert (
+        machine == Topology.load(tuple(map(str, paths))) == Topology.parse([CHAIN.encode("utf-16"), STATUS])
+    )
     assert machine != Topology.load(paths[0])
     assert machine.gpus[0].name == "Example GPU"
     assert [link.active for link in machine.gpus[0].nvlinks] == [True] * 4 + [False]
@@ -101,7 +103,7 @@ def test_routes(chain):
         ("GPU0", "GPU1", "NV4"),
         ("GPU1", "GPU2", "NV2"),
     ]
-    assert route.gb_per_s == chain.link(1, 2).gb_per_s
+    assert route.bandwidth.gb_per_s == chain.link(1, 2).bandwidth.gb_per_s
     assert route.reasons[0] in str(route)
     assert chain.widest_path(0, 2).hops == route.hops
     assert (chain.nearest_nic(2).nic, chain.nearest_nic(2).link_class) == ("NIC1", "PXB")
@@ -109,10 +111,13 @@ def test_routes(chain):
 
 
 def test_routing_steers_a_route(chain):
-    assert chain.route(0, 2, routing={"relays": []}).kind != "relay"
+    assert chain.route(0, 2, routing=peerlane.Routing(relays=[])).kind != "relay"
     assert chain.route(0, 1, routing=Routing(max_peer_class="none")).kind == "staged"
     assert chain.route(0, 1, 100, Routing(min_peer_size=101)).kind == "staged"
-    movers = [chain.route(0, 1, routing={"peer_mode": mode}).steps[0].mover for mode in ("read", "write")]
+    movers = [
+        chain.route(0, 1, routing=peerlane.Routing(peer_mode=mode)).steps[0].mover
+        for mode in ("read", "write")
+    ]
     assert movers == ["GPU1", "GPU0"]
     assert [chain.route(0, 1, run_size=size).engine for size in (None, 256)] == ["copy_engine", "kernel"]
     assert chain.widest_path(0, 2, {"max_peer_class": "none"}) is None
@@ -140,12 +145,13 @@ def test_routing_prints_as_it_was_given():
         (lambda t: Topology.load("/nonexistent"), FileNotFoundError, "nonexistent"),
         (lambda t: Topology.load([]), ValueError, "at least one"),
         (lambda t: Topology.load(3), TypeError, "int"),
-        (lambda t: Topology.parse(CHAIN, "hello"), ValueError, "text 2"),
+        (lambda t: Topology.parse([CHAIN, "hello"]), ValueError, "text 2"),
         (lambda t: Topology.parse(CHAIN.replace("PXB", "PXQ").encode() + b"\xff"), ValueError, "PXQ"),
         (lambda t: Routing(peer_mode="sideways"), ValueError, "write"),
         (lambda t: Routing(relays="12"), TypeError, "list"),
-        (lambda t: peerlane.Context(routing={"prefer_nvlnk": True}), TypeError, "'prefer_nvlnk'.*relays"),
-        (lambda t: peerlane.Context(routing={"trial_timeout": -1}), ValueError, "trial_timeout"),
+        (lambda t: peerlane.Context(routing={"relays": []}), TypeError, "peerlane.Routing, not dict"),
+        (lambda t: peerlane.Routing(prefer_nvlink="no"), TypeError, "prefer_nvlink must be True or False"),
+        (lambda t: peerlane.Context(routing=peerlane.Routing(trial_timeout=-1)), ValueError, "trial_timeout"),
         (lambda t: peerlane.can_access_peer(-1, 0), ValueError, "-1"),
         (lambda t: peerlane.can_access_peer(2**70, 0), ValueError, "GPU"),
         (lambda t: peerlane.can_access_peer(True, 0), TypeError, "bool"),

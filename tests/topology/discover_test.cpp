@@ -56,8 +56,8 @@ TEST_F(SimulatedNvSwitch, HasEveryGpuWhicheverAreVisible) {
   EXPECT_EQ(cuda::any_gpu_in_use(), std::nullopt);
 
   ASSERT_EQ(machine.gpus().size(), 8U);
-  EXPECT_EQ(machine.id_of("cuda:0"), "GPU6");
-  EXPECT_EQ(machine.id_of("cuda:1"), "GPU2");
+  EXPECT_EQ(machine.device("cuda:0").id, "GPU6");
+  EXPECT_EQ(machine.device("cuda:1").id, "GPU2");
   EXPECT_EQ(machine.find_gpu("cuda:2"), nullptr);
   EXPECT_EQ(machine.gpus()[6].unified_addressing, true);
   EXPECT_EQ(machine.gpus()[0].unified_addressing, std::nullopt);
@@ -91,7 +91,7 @@ TEST_F(SimulatedCubeMesh, HasPairsWithoutPeerAccess) {
                      "nvmlDeviceGetUUID,nvmlDeviceGetNvLinkState,nvmlDeviceGetFieldValues");
   const Topology vague = Topology::discover();
   EXPECT_EQ(vague.gpus().size(), 8U) << "the bus id matches too, as it must for MIG";
-  EXPECT_EQ(vague.id_of("cuda:3"), "GPU3");
+  EXPECT_EQ(vague.device("cuda:3").id, "GPU3");
   EXPECT_EQ(class_of(vague, "0", "4"), "NVLink");
 }
 

@@ -67,7 +67,7 @@ TEST(Measurements, OverrideTheEstimateOfTheirWayAlone) {
   machine.record({.src = "cuda:0", .dst = "1", .nbytes = 64, .gb_per_s = 100});
   machine.record({.src = "GPU0", .dst = "GPU1", .nbytes = 64, .gb_per_s = 200});
   machine.record({.src = "0", .dst = "1", .both_ways = true, .gb_per_s = 390});
-  machine.record({.src = "0", .dst = "2", .route = "staged", .gb_per_s = 9});
+  machine.record({.src = "0", .dst = "2", .route = RouteKind::staged, .gb_per_s = 9});
   EXPECT_EQ(machine.measurements().size(), 3U);
   EXPECT_EQ(machine.link("0", "1").bandwidth, (Bandwidth{200, Source::measured, "copies of 64 bytes"}));
   EXPECT_EQ(machine.link("1", "0"), before.link("1", "0"));
@@ -77,8 +77,6 @@ TEST(Measurements, OverrideTheEstimateOfTheirWayAlone) {
 
   EXPECT_THROW(machine.record({.src = "0", .dst = "NIC0", .gb_per_s = 1}), std::invalid_argument);
   EXPECT_THROW(machine.record({.src = "0", .dst = "1", .gb_per_s = 0}), std::invalid_argument);
-  EXPECT_THROW(machine.record({.src = "0", .dst = "1", .route = "fast", .gb_per_s = 1}),
-               std::invalid_argument);
   EXPECT_EQ(machine.measurements().size(), 3U);
 }
 

@@ -15,7 +15,7 @@ constexpr std::string_view version_1 = R"({
 
 TEST(Json, ReadsVersionOne) {
   const Topology machine = Topology::parse("$ cat saved.json\n" + std::string(version_1) + "$");
-  EXPECT_EQ(machine.id_of("cuda:0"), "GPU1");
+  EXPECT_EQ(machine.device("cuda:0").id, "GPU1");
   EXPECT_EQ(machine.gpus()[0].pcie.width, 8);
   EXPECT_EQ(machine.gpus()[1].nvlink_domain, (NvLinkDomain{"c", 4}));
   const Link link = machine.link("GPU0", "GPU1");
@@ -38,8 +38,12 @@ TEST(Json, KeepsEverythingThroughAFile) {
   Topology machine =
       combined({bridged_hwloc(), bridged_nccl(), "topo -p2p a\n" + uniform_matrix(4, "NS"),
                 link_status(0, "A", {"25 GB/s", "<inactive>", "CRC Errors: 18446744073709551615"})});
-  machine.record(
-      {.src = "3", .dst = "0", .route = "relay", .both_ways = true, .nbytes = 5, .gb_per_s = 1.0 / 3});
+  machine.record({.src = "3",
+                  .dst = "0",
+                  .route = RouteKind::relay,
+                  .both_ways = true,
+                  .nbytes = 5,
+                  .gb_per_s = 1.0 / 3});
   const Scratch scratch;
   const auto file = scratch.write("machine.txt", "older contents");
   std::filesystem::create_symlink(file, scratch.path() / "link");

@@ -134,7 +134,7 @@ TEST(Text, ThatLooksLikeDamageSurvivesTheJson) {
 TEST(Ids, NameTheirOwnDevicesWhateverTheyLookLike) {
   const Topology machine =
       Topology::parse(json(R"("gpus": [{"id": "GPU0"}, {"id": "gpu0"}], "nics": [{"id": "0"}])"));
-  for (const char* id : {"GPU0", "gpu0", "0"}) EXPECT_EQ(machine.id_of(id), id);
+  for (const char* id : {"GPU0", "gpu0", "0"}) EXPECT_EQ(machine.device(id).id, id);
   EXPECT_TRUE(refused({json(R"("gpus": [{"id": "a"}])"), json(R"("nics": [{"id": "a"}])")},
                       {"another kind of device"}));
 }

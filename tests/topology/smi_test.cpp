@@ -236,7 +236,7 @@ TEST(SmiNvLink, GivesStatesRatesAndCounters) {
   const Gpu& gpu = machine.gpus().at(0);
   EXPECT_EQ(gpu.id, "GPU5");
   EXPECT_EQ(gpu.name, "NVIDIA H100 NVL");
-  EXPECT_EQ(machine.id_of(uuid_of(5)), "GPU5");
+  EXPECT_EQ(machine.device(uuid_of(5)).id, "GPU5");
   ASSERT_EQ(gpu.nvlinks.size(), 3U);
   EXPECT_EQ(gpu.nvlinks[0].far_bus_id, "0000:c4:00.0");
   EXPECT_EQ(gpu.nvlinks[1].active, false);

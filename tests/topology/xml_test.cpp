@@ -43,7 +43,7 @@ TEST(NcclXml, TakesHintsThatSayLittle) {
   const Topology machine = Topology::parse(R"(<system><cpu numaid="0"><pci busid="0000:00:07.0"/>
       <pci busid="0000:00:09.0" class="0x030200"/><pci busid="0000:00:08.0" class="0x030200"/>
       <nic><net name="veth"/></nic></cpu><cpu numaid="1"><nic><net name="veth"/></nic></cpu></system>)");
-  EXPECT_EQ(machine.id_of("0000:00:08.0"), "GPU0");
+  EXPECT_EQ(machine.device("0000:00:08.0").id, "GPU0");
   EXPECT_EQ(machine.unidentified().size(), 1U);
   EXPECT_EQ(class_of(machine, "0000:00:07.0", "GPU1"), "NODE");
   EXPECT_EQ(machine.nics().size(), 1U);

@@ -11,7 +11,6 @@
 namespace peerlane {
 namespace {
 
-using Kind = GpuRoute::Kind;
 using Names = std::vector<std::string>;
 
 constexpr std::uint64_t large = 1 << 30;
@@ -72,8 +71,8 @@ class MeshRoute : public testing::Test {
 
 TEST_F(MeshRoute, NvLinkIsDirectEvenWhereARelayIsWider) {
   const GpuRoute route = topology.route("GPU0", "GPU1", large);
-  EXPECT_EQ(route.kind, Kind::direct);
-  EXPECT_EQ(route.steps, (std::vector<GpuRoute::Step>{{"GPU0", "GPU1", "NV2", "GPU0"}}));
+  EXPECT_EQ(route.kind, RouteKind::direct);
+  EXPECT_EQ(route.steps, (std::vector<RouteStep>{{"GPU0", "GPU1", "NV2", "GPU0"}}));
   EXPECT_EQ(route.method, "pushed by GPU0 over NV2");
   ASSERT_TRUE(route.bandwidth);
   EXPECT_EQ(route.bandwidth, topology.link("GPU0", "GPU1").bandwidth);
@@ -82,9 +81,9 @@ TEST_F(MeshRoute, NvLinkIsDirectEvenWhereARelayIsWider) {
 
 TEST_F(MeshRoute, ALargeCopyTakesTheWidestRelayAndASmallOneNone) {
   const GpuRoute relayed = topology.route("0", "3", large);
-  EXPECT_EQ(relayed.kind, Kind::relay);
+  EXPECT_EQ(relayed.kind, RouteKind::relay);
   EXPECT_EQ(relayed.steps,
-            (std::vector<GpuRoute::Step>{{"GPU0", "GPU2", "NV4", "GPU2"}, {"GPU2", "GPU3", "NV4", "GPU2"}}));
+            (std::vector<RouteStep>{{"GPU0", "GPU2", "NV4", "GPU2"}, {"GPU2", "GPU3", "NV4", "GPU2"}}));
   EXPECT_EQ(relayed.bandwidth->gb_per_s, topology.link("0", "2").bandwidth->gb_per_s);
   EXPECT_TRUE(says(relayed, "not direct over SYS: it is slower"));
 
@@ -98,18 +97,18 @@ TEST_F(MeshRoute, OnlyTheGpusAllowedRelay) {
   const GpuRoute narrower = topology.route("0", "3", large, {.relays = {{1}}});
   EXPECT_EQ(narrower.hops, (Names{"GPU0", "GPU1", "GPU3"}));
   EXPECT_TRUE(says(narrower, "not relay through GPU2: not among the relays allowed"));
-  EXPECT_EQ(topology.route("0", "3", large, {.relays = std::vector<int>{}}).kind, Kind::direct);
-  EXPECT_EQ(topology.route("0", "3", large, {.prefer_nvlink = false}).kind, Kind::direct);
+  EXPECT_EQ(topology.route("0", "3", large, {.relays = std::vector<int>{}}).kind, RouteKind::direct);
+  EXPECT_EQ(topology.route("0", "3", large, {.prefer_nvlink = false}).kind, RouteKind::direct);
 }
 
 TEST_F(MeshRoute, WithoutPeerAccessEvenASmallCopyIsRelayedOrElseStaged) {
   topology = mesh_with('r', "TNS", "TNS");
   const GpuRoute relayed = topology.route("0", "3", small, {.prefer_nvlink = false});
-  EXPECT_EQ(relayed.kind, Kind::relay);
+  EXPECT_EQ(relayed.kind, RouteKind::relay);
   EXPECT_TRUE(says(relayed, "topology_not_supported"));
 
   const GpuRoute staged = topology.route("0", "3", large, {.relays = std::vector<int>{}});
-  EXPECT_EQ(staged.kind, Kind::staged);
+  EXPECT_EQ(staged.kind, RouteKind::staged);
   EXPECT_EQ(staged.hops, (Names{"GPU0", "host", "GPU3"}));
   EXPECT_EQ(staged.bandwidth, topology.link("0", "3").staged_bandwidth);
   EXPECT_TRUE(says(staged, "not relay through GPU2, GPU1"));
@@ -121,7 +120,7 @@ TEST_F(MeshRoute, WhatCannotBePushedIsPulledUnlessWritingIsForced) {
   EXPECT_EQ(pulled.method, "pulled by GPU3 over SYS");
   EXPECT_TRUE(says(pulled, "not pushed"));
   const GpuRoute forced = topology.route("0", "3", small, {.peer_mode = PeerMode::write});
-  EXPECT_EQ(forced.kind, Kind::relay);
+  EXPECT_EQ(forced.kind, RouteKind::relay);
   EXPECT_EQ(forced.steps[0].mover, "GPU0");
   EXPECT_EQ(forced.steps[1].mover, "GPU2");
 }
@@ -134,16 +133,16 @@ TEST_F(MeshRoute, ForcedReadingHasEachDestinationPull) {
 }
 
 TEST_F(MeshRoute, TheFarthestClassAndTheSmallestSizeAreBothIncluded) {
-  EXPECT_EQ(topology.route("0", "4", large, {.max_peer_class = LinkClass::pxb}).kind, Kind::direct);
+  EXPECT_EQ(topology.route("0", "4", large, {.max_peer_class = LinkClass::pxb}).kind, RouteKind::direct);
   const GpuRoute too_far = topology.route("1", "4", large, {.max_peer_class = LinkClass::pxb});
-  EXPECT_EQ(too_far.kind, Kind::staged);
+  EXPECT_EQ(too_far.kind, RouteKind::staged);
   EXPECT_TRUE(says(too_far, "class is PHB, and max_peer_class is PXB"));
-  EXPECT_EQ(topology.route("0", "3", small, {.max_peer_class = LinkClass::nvlink}).kind, Kind::relay);
-  EXPECT_EQ(topology.route("0", "1", large, {.max_peer_class = LinkClass::self}).kind, Kind::staged);
+  EXPECT_EQ(topology.route("0", "3", small, {.max_peer_class = LinkClass::nvlink}).kind, RouteKind::relay);
+  EXPECT_EQ(topology.route("0", "1", large, {.max_peer_class = LinkClass::self}).kind, RouteKind::staged);
 
-  EXPECT_EQ(topology.route("0", "1", small, {.min_peer_size = small}).kind, Kind::direct);
+  EXPECT_EQ(topology.route("0", "1", small, {.min_peer_size = small}).kind, RouteKind::direct);
   const GpuRoute too_small = topology.route("0", "1", small - 1, {.min_peer_size = small});
-  EXPECT_EQ(too_small.kind, Kind::staged);
+  EXPECT_EQ(too_small.kind, RouteKind::staged);
   EXPECT_TRUE(says(too_small, "min_peer_size"));
 }
 
@@ -162,13 +161,13 @@ TEST_F(MeshRoute, AMeasurementOverridesTheEstimate) {
   EXPECT_EQ(measured.bandwidth->source, Bandwidth::Source::measured);
 
   topology.record({.src = "0", .dst = "4", .nbytes = large, .gb_per_s = 0.8});
-  EXPECT_EQ(topology.route("0", "4", large).kind, Kind::staged);
+  EXPECT_EQ(topology.route("0", "4", large).kind, RouteKind::staged);
   EXPECT_TRUE(says(topology.route("0", "4", large), "0.8 GB/s (measured), it is slower than staging"));
-  EXPECT_EQ(topology.route("4", "0", large).kind, Kind::direct);
+  EXPECT_EQ(topology.route("4", "0", large).kind, RouteKind::direct);
 
   topology.record({.src = "2", .dst = "3", .nbytes = large, .gb_per_s = 30});
   EXPECT_EQ(topology.route("0", "3", large).hops[1], "GPU1");
-  topology.record({.src = "0", .dst = "3", .route = "relay", .nbytes = large, .gb_per_s = 41});
+  topology.record({.src = "0", .dst = "3", .route = RouteKind::relay, .nbytes = large, .gb_per_s = 41});
   EXPECT_EQ(topology.route("0", "3", large).bandwidth->gb_per_s, 41);
 }
 
@@ -195,7 +194,7 @@ TEST_F(MeshRoute, BadArgumentsAreRefused) {
 TEST(NicRoute, TheNicsAreTakenOnlyWhereTheyBeatTheWayAcrossTheSockets) {
   const Routing near_peers{.max_peer_class = LinkClass::phb};
   const GpuRoute around = two_sockets(400'000).route("0", "1", large, near_peers);
-  EXPECT_EQ(around.kind, Kind::staged);
+  EXPECT_EQ(around.kind, RouteKind::staged);
   EXPECT_EQ(around.hops, (Names{"GPU0", "NIC0", "NIC1", "GPU1"}));
   EXPECT_EQ(around.bandwidth->gb_per_s, 26);
 
@@ -206,9 +205,9 @@ TEST(NicRoute, TheNicsAreTakenOnlyWhereTheyBeatTheWayAcrossTheSockets) {
   EXPECT_EQ(two_sockets(400'000).route("0", "1", small, near_peers).hops[1], "host");
 
   Topology slow_sockets = two_sockets(100'000);
-  EXPECT_EQ(slow_sockets.route("0", "1", large).kind, Kind::direct);
+  EXPECT_EQ(slow_sockets.route("0", "1", large).kind, RouteKind::direct);
   slow_sockets.record({.src = "0", .dst = "1", .nbytes = large, .gb_per_s = 6});
-  slow_sockets.record({.src = "0", .dst = "1", .route = "staged", .nbytes = large, .gb_per_s = 6});
+  slow_sockets.record({.src = "0", .dst = "1", .route = RouteKind::staged, .nbytes = large, .gb_per_s = 6});
   EXPECT_EQ(slow_sockets.route("0", "1", large).hops[1], "NIC0");
 }
 
@@ -252,7 +251,7 @@ TEST(RoutingOptions, TheEnvironmentFillsWhatIsUnsetButLeavesPureRoutesAlone) {
       with_defaults({}),
       (Routing{false, LinkClass::self, 4096, PeerMode::read, {{1, 3}}, std::chrono::milliseconds(500)}));
   EXPECT_EQ(with_defaults({.peer_mode = PeerMode::write}).peer_mode, PeerMode::write);
-  EXPECT_EQ(Topology::parse(mesh).route("0", "1", large).kind, Kind::direct);
+  EXPECT_EQ(Topology::parse(mesh).route("0", "1", large).kind, RouteKind::direct);
 }
 
 TEST(RoutingOptions, ABadVariableIsNamed) {

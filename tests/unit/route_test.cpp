@@ -33,7 +33,7 @@ TEST(Route, TwoGpusWithoutPeerAccessAreStagedAndOnlyAFaultMakesThatAFallback) {
   Facts facts = with_peer(Distance::same_machine, Residence::gpu);
   facts.two_gpus = true;
   const auto staged = std::make_shared<Crossing>();
-  staged->route.kind = GpuRoute::Kind::staged;
+  staged->route.kind = RouteKind::staged;
   facts.crossing = staged;
   facts.mapping = {"no context on the far GPU"};
   EXPECT_EQ(choose(facts), (Choice{Lane::shm, Way::served, false}));
