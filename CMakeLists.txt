@@ -17,6 +17,7 @@ endif()
 
 include(GNUInstallDirs)
 include(cmake/Compiler.cmake)
+include(cmake/Dependencies.cmake)
 include(cmake/Kernel.cmake)
 
 if(PEERLANE_TESTS)

@@ -13,21 +13,25 @@ CXX_FOLDERS := include src cli plugins python examples tests bench
 FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
 
 .NOTPARALLEL:
-.PHONY: help demo release dev package test test-cpp test-python test-install test-rdma test-vllm chaos asan tsan fuzz \
-        compare lint lint-format lint-python lint-includes lint-tidy format clean
+.PHONY: help demo release dev package wheel sdist test test-cpp test-python test-install test-packages test-rdma \
+        test-vllm report surface chaos asan tsan fuzz compare lint lint-format lint-python lint-includes lint-tidy \
+        format clean
 
 help:
 	@echo "make demo       build, and move a KV cache between two processes"
 	@echo "make test       run the C++, Python and packaging tests"
+	@echo "make wheel      build a wheel that holds all its libraries, in dist/; likewise sdist"
+	@echo "make report     check this machine's GPUs and NICs, and write a report to attach to an issue"
 	@echo "make test-rdma  run the C++ tests on this machine's RDMA devices, or on Soft-RoCE in QEMU"
 	@echo "make test-vllm  install vLLM, which takes 9 GB, and run whole engines on the connector"
 	@echo "make compare    install UCX, NIXL, Mooncake and PyTorch, and time them beside peerlane, with COMPARE_FLAGS"
 	@echo "make chaos      run random operations under random faults, for CHAOS_SECONDS"
 	@echo "make asan       run the C++ tests under ASan and UBSan; likewise tsan"
 	@echo "make fuzz       fuzz the parsers briefly, or each for FUZZ_SECONDS"
+	@echo "make surface    record what has been added to the public API, the flags and the JSON"
 	@echo "make lint       check formatting, types and includes, and run clang-tidy"
 	@echo "make format     format the C++ and the Python"
-	@echo "make clean      remove build/"
+	@echo "make clean      remove build/ and dist/"
 
 demo: release
 	@echo
@@ -61,25 +65,39 @@ chaos: dev
 	$(CHAOS_LIBRARIES:%=LD_LIBRARY_PATH=%) scripts/in-own-network build/dev/tests/chaos/peerlane_chaos \
 	  --seconds $(CHAOS_SECONDS) $(CHAOS_SEED:%=--seed %) $(CHAOS_FLAGS)
 
-# Builds the examples as a separate project, against an installed copy.
+report: dev
+	python3 scripts/hardware_report.py $(REPORT_FLAGS)
+
 test-install: dev
-	rm -rf build/installed
-	cmake --install build/dev --prefix build/installed/prefix
-	build/installed/prefix/bin/peerlane --version
-	build/installed/prefix/bin/peerlane nccl-env
-	cmake -S examples -B build/installed/examples -G Ninja -DCMAKE_PREFIX_PATH="$(CURDIR)/build/installed/prefix"
-	cmake --build build/installed/examples
-	ctest --test-dir build/installed/examples --output-on-failure --no-tests=error
+	tests/install/run cmake pkg-config missing
+
+# With PACKAGES=wheel it compiles nothing again.
+PACKAGES ?= wheel sdist git
+test-packages: wheel sdist
+	tests/install/run $(PACKAGES)
 
 # Tests the package and the command as pip installed them. Without cached bytecode, each of the many processes
 # would compile PyTorch's modules again.
 test-python: dev package
 	PEERLANE_COMMAND="$(abspath $(VENV))/bin/peerlane" PEERLANE_SIM_DIR="$(CURDIR)/build/dev/sim" \
-	  PYTHONDONTWRITEBYTECODE= $(PYTHON) -m pytest tests/python tests/cli
+	  PYTHONDONTWRITEBYTECODE= $(PYTHON) -m pytest tests/python tests/cli tests/surface
 
-# With the compiler that CMake picks rather than Python's, ccache has the objects already.
-package: needs-test | $(PYTHON)
-	CXX="$${CXX:-c++}" CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) $(PIP) install --no-compile --config-settings=build-dir=build/wheel ".[test]"
+surface: dev package
+	PEERLANE_RECORD_SURFACE=1 $(PYTHON) -m pytest tests/surface
+
+# With the compiler that CMake picks rather than Python's, ccache has the objects already. With the build tools in a
+# fixed place, a second build compiles nothing.
+PIP_BUILD = CXX="$${CXX:-c++}" CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) SKBUILD_BUILD_DIR=build/wheel $(PIP)
+package: needs-test $(VENV)/.builders
+	$(PIP_BUILD) install --no-build-isolation --no-compile ".[test]"
+
+wheel: needs-wheel $(VENV)/.builders
+	rm -rf build/unrepaired
+	$(PIP_BUILD) wheel --no-build-isolation --no-deps --wheel-dir build/unrepaired .
+	$(PYTHON) -m auditwheel repair --wheel-dir dist build/unrepaired/*.whl
+
+sdist: $(VENV)/.builders
+	$(PYTHON) -m build --sdist --no-isolation
 
 asan tsan: needs-test
 	cmake --preset $@ $(CMAKE_ARGS)
@@ -120,14 +138,18 @@ lint-tidy: needs-lint $(VENV)/.linters
 	run-clang-tidy$(LLVM) -quiet -j $(JOBS) -p build/lint $(addprefix $(CURDIR)/,$(addsuffix /,$(CXX_FOLDERS)))
 
 clean:
-	rm -rf build
+	rm -rf build dist
 
 needs-%:
 	@scripts/install-deps.sh $*
 
-$(PYTHON): | needs-test
+$(PYTHON): | needs-python
 	python3 -m venv $(VENV)
 
 $(VENV)/.linters: scripts/lint-requirements.txt | $(PYTHON)
+	$(PIP) install --no-compile -r $<
+	touch $@
+
+$(VENV)/.builders: scripts/build-requirements.txt | $(PYTHON)
 	$(PIP) install --no-compile -r $<
 	touch $@

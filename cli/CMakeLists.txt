@@ -1,7 +1,3 @@
-find_package(CLI11 2.1 REQUIRED)
-find_package(fmt REQUIRED)
-find_package(nlohmann_json 3.10 REQUIRED)
-
 # The subcommands without their command lines, so that tests can link them.
 add_library(peerlane_commands STATIC
   bench/bare_sockets.cpp

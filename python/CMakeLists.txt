@@ -1,4 +1,3 @@
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 if(NOT nanobind_DIR)
   execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
                   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
@@ -34,6 +33,6 @@ if(SKBUILD)
   install(TARGETS peerlane_python LIBRARY DESTINATION peerlane COMPONENT wheel)
   install(DIRECTORY ${package_dir}/include DESTINATION peerlane COMPONENT wheel)
   if(TARGET peerlane_cli)
-    install(TARGETS peerlane_cli RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT wheel)
+    install(TARGETS peerlane_cli RUNTIME DESTINATION peerlane/bin COMPONENT wheel)
   endif()
 endif()

@@ -4,8 +4,8 @@
 set -euo pipefail
 
 purpose=${1:-}
-if [[ ! $purpose =~ ^(build|test|lint|rdma|fuzz)$ ]]; then
-  echo "usage: $0 build|test|lint|rdma|fuzz" >&2
+if [[ ! $purpose =~ ^(build|python|wheel|test|lint|rdma|fuzz|debootstrap)$ ]]; then
+  echo "usage: $0 build|python|wheel|test|lint|rdma|fuzz|debootstrap" >&2
   exit 2
 fi
 
@@ -29,18 +29,30 @@ python_part() {
   python3 -c "$2" 2>/dev/null || missing+=("$1")
 }
 
-program make make
-program g++ g++
-program cmake cmake
-program ninja ninja-build
-libraries libssl-dev libfmt-dev libspdlog-dev libcli11-dev nlohmann-json3-dev libhwloc-dev libpugixml-dev
-libraries libibverbs-dev
+if [[ $purpose == debootstrap ]]; then
+  program debootstrap debootstrap
+else
+  program make make
+  program g++ g++
+  program cmake cmake
+  program ninja ninja-build
+  libraries libssl-dev libfmt-dev libspdlog-dev libcli11-dev nlohmann-json3-dev libhwloc-dev libpugixml-dev
+  libraries libibverbs-dev
+fi
 
-if [[ $purpose != build ]]; then
-  program ccache ccache
-  libraries libgtest-dev libgmock-dev iproute2 nftables
+if [[ $purpose =~ ^(python|wheel|test|lint)$ ]]; then
   python_part python3-venv 'import ensurepip'
   python_part python3-dev 'import os, sysconfig; os.stat(sysconfig.get_path("include") + "/Python.h")'
+fi
+
+if [[ $purpose == wheel ]]; then
+  program patchelf patchelf
+fi
+
+if [[ $purpose =~ ^(test|lint|rdma|fuzz)$ ]]; then
+  program ccache ccache
+  program pkg-config pkgconf
+  libraries libgtest-dev libgmock-dev iproute2 nftables
 fi
 
 if [[ $purpose == lint ]]; then

@@ -1,14 +1,3 @@
-find_package(Threads REQUIRED)
-find_package(OpenSSL 3 REQUIRED COMPONENTS Crypto SSL)
-find_package(fmt REQUIRED)
-find_package(spdlog REQUIRED)
-find_package(nlohmann_json 3.10 REQUIRED)
-find_package(pugixml REQUIRED)
-find_path(HWLOC_INCLUDE_DIR hwloc.h REQUIRED)
-find_library(HWLOC_LIBRARY hwloc REQUIRED)
-# Only the header: the library is loaded at run time.
-find_path(VERBS_INCLUDE_DIR infiniband/verbs.h REQUIRED)
-
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_library(peerlane_objects OBJECT ${sources})
 precompile_common_headers(peerlane_objects <fmt/core.h>)
@@ -32,7 +21,9 @@ target_link_libraries(peerlane PRIVATE peerlane_objects)
 target_compile_features(peerlane PUBLIC cxx_std_20)
 target_include_directories(peerlane PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                            $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-set_target_properties(peerlane PROPERTIES VERSION ${PROJECT_VERSION}
+target_link_options(peerlane PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+# A minor release may add members to the structures of options, so programs are compiled again for it.
+set_target_properties(peerlane PROPERTIES VERSION ${PROJECT_VERSION} LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map
                                           SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 
 # For the command and the Python module, which stand alone, and for tests of the internals.

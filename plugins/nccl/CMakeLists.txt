@@ -1,5 +1,3 @@
-find_package(fmt REQUIRED)
-
 add_library(peerlane_nccl MODULE connection.cpp environment.cpp meeting.cpp network.cpp receiver.cpp report.cpp
                                  sender.cpp spool.cpp switchboard.cpp tables.cpp)
 set_target_properties(peerlane_nccl PROPERTIES OUTPUT_NAME nccl-net-peerlane
@@ -12,7 +10,7 @@ target_link_options(peerlane_nccl PRIVATE LINKER:--version-script=${CMAKE_CURREN
 
 # `peerlane nccl-env` looks in these places.
 if(SKBUILD)
-  install(TARGETS peerlane_nccl LIBRARY DESTINATION ${SKBUILD_DATA_DIR}/lib COMPONENT wheel)
+  install(TARGETS peerlane_nccl LIBRARY DESTINATION peerlane/lib COMPONENT wheel)
 else()
   install(TARGETS peerlane_nccl LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
 endif()

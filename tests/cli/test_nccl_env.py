@@ -12,7 +12,11 @@ def install(peerlane, prefix):
     """A copy of the command, which has no plugin beside it."""
     (prefix / "bin").mkdir(parents=True)
     (prefix / "lib").mkdir()
-    return type(peerlane)(shutil.copy(peerlane.path, prefix / "bin"), peerlane.environment)
+    plugin = Path(peerlane.json("nccl-env")["NCCL_NET_PLUGIN"])
+    # In a Python package, the command is a script that starts the program beside the plugin.
+    packaged = plugin.parents[1] / "bin" / "peerlane"
+    program = packaged if packaged.exists() else peerlane.path
+    return type(peerlane)(shutil.copy(program, prefix / "bin"), peerlane.environment)
 
 
 def test_it_names_a_plugin_with_three_tables_and_no_other_symbol(peerlane):

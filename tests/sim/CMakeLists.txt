@@ -1,8 +1,5 @@
 # Stand-ins for the CUDA driver and NVML, chosen with LD_LIBRARY_PATH=<build>/sim. They are never installed.
 
-find_package(Threads REQUIRED)
-find_package(GTest REQUIRED)
-
 add_library(peerlane_sim_hardware OBJECT chassis.cpp faults.cpp)
 set_target_properties(peerlane_sim_hardware PROPERTIES POSITION_INDEPENDENT_CODE ON)
 

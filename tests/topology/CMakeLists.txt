@@ -1,5 +1,3 @@
-find_package(nlohmann_json 3.10 REQUIRED)
-
 add_executable(peerlane_topology_tests combine_test.cpp discover_test.cpp dumps.cpp estimate_test.cpp json_test.cpp
                                        limits_test.cpp samples_test.cpp smi_test.cpp xml_test.cpp)
 target_include_directories(peerlane_topology_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)

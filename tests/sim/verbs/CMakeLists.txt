@@ -1,7 +1,5 @@
 # A stand-in for libibverbs, chosen with LD_LIBRARY_PATH=<build>/sim-verbs. It is never installed.
 
-find_package(Threads REQUIRED)
-
 add_library(peerlane_sim_verbs SHARED
   ../chassis.cpp
   completions.cpp
