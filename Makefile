@@ -91,10 +91,10 @@ PIP_BUILD = CXX="$${CXX:-c++}" CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) SKBUILD_BUILD_
 package: needs-test $(VENV)/.builders
 	$(PIP_BUILD) install --no-build-isolation --no-compile ".[test]"
 
-wheel: needs-wheel $(VENV)/.builders
+wheel: needs-python $(VENV)/.builders
 	rm -rf build/unrepaired
 	$(PIP_BUILD) wheel --no-build-isolation --no-deps --wheel-dir build/unrepaired .
-	$(PYTHON) -m auditwheel repair --wheel-dir dist build/unrepaired/*.whl
+	PATH="$(dir $(PYTHON)):$$PATH" $(PYTHON) -m auditwheel repair --wheel-dir dist build/unrepaired/*.whl
 
 sdist: $(VENV)/.builders
 	$(PYTHON) -m build --sdist --no-isolation

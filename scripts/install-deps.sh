@@ -4,8 +4,8 @@
 set -euo pipefail
 
 purpose=${1:-}
-if [[ ! $purpose =~ ^(build|python|wheel|test|lint|rdma|fuzz|debootstrap)$ ]]; then
-  echo "usage: $0 build|python|wheel|test|lint|rdma|fuzz|debootstrap" >&2
+if [[ ! $purpose =~ ^(build|python|test|lint|rdma|fuzz|debootstrap)$ ]]; then
+  echo "usage: $0 build|python|test|lint|rdma|fuzz|debootstrap" >&2
   exit 2
 fi
 
@@ -40,13 +40,9 @@ else
   libraries libibverbs-dev
 fi
 
-if [[ $purpose =~ ^(python|wheel|test|lint)$ ]]; then
+if [[ $purpose =~ ^(python|test|lint)$ ]]; then
   python_part python3-venv 'import ensurepip'
   python_part python3-dev 'import os, sysconfig; os.stat(sysconfig.get_path("include") + "/Python.h")'
-fi
-
-if [[ $purpose == wheel ]]; then
-  program patchelf patchelf
 fi
 
 if [[ $purpose =~ ^(test|lint|rdma|fuzz)$ ]]; then
