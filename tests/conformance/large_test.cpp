@@ -2,64 +2,25 @@
 
 #include <unistd.h>
 
-#include <algorithm>
 #include <cstring>
 #include <numeric>
 
+#include "conformance/checks.hpp"
 #include "sim/hooks.hpp"
-#include "support/link.hpp"
 
 namespace peerlane::test {
 namespace {
-
-/// The first `length` bytes of some rows that lie `pitch` apart.
-struct Rows {
-  std::int64_t address;
-  std::int64_t pitch;
-  std::int64_t length;
-  Indices taken;
-
-  std::int64_t address_of(std::size_t row) const { return address + taken[row] * pitch; }
-  Selection selection() const {
-    const std::int64_t rows = *std::ranges::max_element(taken) + 1;
-    return tensor_at(address, {rows, pitch}).take(0, taken).shared().slice(1, 0, length);
-  }
-};
-
-/// Copies nearly a whole arena in rows of one length, both ways.
-void check_rows(Link& link, std::int64_t length, std::int64_t gap) {
-  const std::int64_t pitch = length + gap;
-  const std::int64_t rows = (link.near.arena.size() - 256) / pitch;
-  const std::int64_t count = rows - rows / 16;
-  for (const Direction direction : directions) {
-    SCOPED_TRACE(testing::Message() << direction << " of " << count << " rows of " << length << " bytes");
-    // Each copy pairs the bytes up differently, so none finds its result there already.
-    const auto turn = static_cast<std::int64_t>(direction);
-    const Rows near{64 + 48 * turn, pitch, length, scattered(count, rows, length + turn)};
-    const Rows far{128 + gap % 2, pitch, length, scattered(count, rows, length + 2)};
-    const Transfer transfer =
-        link.copy(direction, link.near.view(near.selection()), link.open(far.selection()));
-
-    const auto [dst, src] = direction == Direction::get ? std::tie(near, far) : std::tie(far, near);
-    for (std::int64_t row = 0; row < count; ++row) {
-      std::memcpy(&link.destination_model(direction)[dst.address_of(row)],
-                  &link.source_model(direction)[src.address_of(row)], length);
-    }
-    ASSERT_TRUE(succeeds(transfer));
-    EXPECT_EQ(transfer.lane(), link.wiring.lane());
-    ASSERT_TRUE(link.matches_models()) << to_string(transfer.route());
-  }
-}
 
 using LargeCopy = WiredTest;
 
 TEST_P(LargeCopy, MatchesTheReference) {
   Link link(GetParam(), {20 * mib, 1}, {.threads = 3});
   link.fill(1);
-  check_rows(link, 19 * mib + 5, 1);
-  check_rows(link, 130 * kib + 3, 5);
-  check_rows(link, 32 * kib, 0);
-  check_rows(link, 496, 16);
+  Checks check(link, GetParam().lane());
+  check.rows(19 * mib + 5, 1);
+  check.rows(130 * kib + 3, 5);
+  check.rows(32 * kib, 0);
+  check.rows(496, 16);
 }
 
 INSTANTIATE_WIRED(Host, LargeCopy, host_wirings());
@@ -80,7 +41,7 @@ using OneSocketLargeCopy = WiredTest;
 TEST_P(OneSocketLargeCopy, CarriesMoreThan32MiB) {
   Link link(GetParam(), {42 * mib, 1}, {.threads = 1});
   link.fill(2);
-  check_rows(link, 4 * kib, 0);
+  Checks(link, GetParam().lane()).rows(4 * kib, 0);
 }
 
 INSTANTIATE_WIRED(Host, OneSocketLargeCopy, std::vector<Wiring>{{Path::shm}, {Path::network}});

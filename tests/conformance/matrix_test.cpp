@@ -12,23 +12,7 @@ using Conformance = WiredTest;
 TEST_P(Conformance, MatchesTheReference) {
   const CapturedLog log;
   Link link(GetParam());
-  Checks check(link, GetParam().lane());
-  for (const Direction direction : directions) {
-    SCOPED_TRACE(direction);
-    for (const CopyShape& shape : copy_shapes()) {
-      SCOPED_TRACE(shape.name);
-      ASSERT_NO_FATAL_FAILURE(check.copy(shape, direction));
-    }
-    for (const char* name : {"paged head slice", "long index lists", "weights"}) {
-      SCOPED_TRACE(std::string("plan of ") + name);
-      ASSERT_NO_FATAL_FAILURE(check.plan(copy_shape(name), direction));
-    }
-    if (GetParam().path == Path::one_context) continue;
-    for (const char* name : {"paged head slice", "list", "empty"}) {
-      SCOPED_TRACE(std::string("notice of ") + name);
-      ASSERT_NO_FATAL_FAILURE(check.notice(copy_shape(name), direction));
-    }
-  }
+  ASSERT_NO_FATAL_FAILURE(Checks(link, GetParam().lane()).every_shape());
   // The weights tie a destination to two sources, which the first such copy of a process mentions.
   const std::string tied =
       "'0' and '6' are tied in the destination but not in the source, so only '6' is copied\n";
