@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs the suite on the rdma lane: on this machine's devices if one has an active port, and otherwise on
-# Soft-RoCE in a virtual machine.
+# Soft-RoCE in a virtual machine. With --here it takes this machine's devices, whatever their state.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 build=${PEERLANE_BUILD:-build/dev}
@@ -22,9 +22,11 @@ if [[ ${1:-} == --in-guest ]]; then
   PEERLANE_TEST_CUT="nft 'add table bridge cut; add chain bridge cut through { type filter hook forward priority 0; };
                           add rule bridge cut through quota over 1 mbytes drop'" \
     PEERLANE_TEST_MEND="nft delete table bridge cut" "$tests" --gtest_filter='RealRdma.*'
-elif grep -qs ACTIVE /sys/class/infiniband/*/ports/*/state; then
-  "$tests" --gtest_filter='*/rdma_*:RealRdma.*'
+elif [[ ${1:-} == --here ]] || grep -qs ACTIVE /sys/class/infiniband/*/ports/*/state; then
+  status=0
+  "$tests" --gtest_filter='*/rdma_*:RealRdma.*' || status=$?
   "$nccl_tests" --gtest_filter='Nccl*'
+  exit "$status"
 else
   scripts/install-deps.sh rdma
   SOFTROCE_TIMEOUT=${SOFTROCE_TIMEOUT:-1500} scripts/softroce-run scripts/check-rdma.sh --in-guest

@@ -1,0 +1,1 @@
+"""The parts of hardware_report.py."""
