@@ -22,6 +22,8 @@ LAYERS = [
     {"probe"},
     {"peers"},
     {"shares"},
+    {"transfer/planning"},
+    {"transfer/serving"},
     {"transfer"},
     {"messaging"},
     {"channels"},
@@ -47,8 +49,14 @@ def includes(path: Path) -> Iterator[tuple[int, str]]:
             yield number, match[1]
 
 
+def layer_of(path: str) -> str:
+    """A subfolder belongs to its parent, unless it has a line of its own."""
+    folder = path.rpartition("/")[0]
+    return folder if folder in RANK else path.partition("/")[0]
+
+
 def source_fault(folder: str, header: str) -> str | None:
-    used = header.partition("/")[0] if "/" in header else folder
+    used = layer_of(header) if "/" in header else folder
     if ".." in header:
         return "name it from src/, without '..'"
     if used == "peerlane" and folder != "api" and header not in VALUE_TYPES:
@@ -76,7 +84,7 @@ def faults(root: Path) -> Iterator[str]:
         if path.suffix not in {".cpp", ".hpp", ".cu", ".cuh"}:
             continue
         name = path.relative_to(root)
-        folder = name.parts[1]
+        folder = layer_of(name.relative_to("src").as_posix())
         if folder not in RANK:
             yield f"{name}: its folder has no place in LAYERS of {Path(__file__).name}"
             continue

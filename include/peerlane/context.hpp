@@ -86,7 +86,8 @@ class PEERLANE_API Context {
   bool revoke(std::string_view token_or_name, TimeLimit timeout = {});
 
   /// Starts a get, a put or a local copy, by which side is far, and does not wait for it. Shapes and dtypes
-  /// must be equal. Bad arguments throw here; a revoked share or a lost peer fails the transfer.
+  /// must be equal. Bad arguments throw here, and so does a put to a read-only share; a revoked share or a
+  /// lost peer fails the transfer.
   Transfer copy(const View& dst, const View& src, const CopyOptions& options = {});
   /// Pairs the views up, as one transfer.
   Transfer copy(std::span<const View> dst, std::span<const View> src, const CopyOptions& options = {});

@@ -9,7 +9,7 @@
 
 namespace peerlane {
 
-/// The ways that bytes travel, fastest first. The numbers travel on the wire: only append.
+/// The ways that bytes travel. The numbers travel on the wire: only append.
 enum class Lane : std::uint8_t { local, cuda_ipc, shm, rdma, tcp };
 
 PEERLANE_API std::string_view to_string(Lane lane);

@@ -13,7 +13,7 @@ namespace peerlane {
 using Shape = std::vector<std::int64_t>;
 
 /// Returns the `cudaStream_t` on which the calling thread's framework queues work for a GPU.
-/// Called only inside `copy`, `Plan::start`, `View::read` and `share`, on the caller's thread.
+/// Called only on the caller's thread, inside a call that starts a transfer, shares or reads.
 using CurrentStream = void* (*)(int gpu);
 
 /// Describes memory of this process that somebody else allocated.

@@ -85,8 +85,8 @@ class PEERLANE_API Topology {
   /// The best way for `size` bytes from one GPU to another, as this topology alone tells. Peer access counts
   /// as working unless it is known not to. `run_size` is the length of the contiguous runs, if there are
   /// several.
-  GpuRoute route(std::string_view src, std::string_view dst, std::uint64_t size, const Routing& routing = {},
-                 std::optional<std::uint64_t> run_size = {}) const;
+  GpuRoute route(std::string_view src, std::string_view dst, std::uint64_t size = std::uint64_t{64} << 20,
+                 const Routing& routing = {}, std::optional<std::uint64_t> run_size = {}) const;
 
   /// Of equally wide ones, the one with the fewest hops. Nothing if no chain of peer links joins the two.
   std::optional<WidestPath> widest_path(std::string_view src, std::string_view dst,

@@ -4,6 +4,7 @@
 #include <deque>
 
 #include "api/blocking.hpp"
+#include "api/index_lists.hpp"
 #include "api/options.hpp"
 #include "api/ordering.hpp"
 #include "os/log.hpp"

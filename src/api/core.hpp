@@ -8,7 +8,7 @@
 #include "shares/opener.hpp"
 #include "shares/shelf.hpp"
 #include "transfer/engine.hpp"
-#include "transfer/server.hpp"
+#include "transfer/serving/server.hpp"
 
 namespace peerlane::detail {
 

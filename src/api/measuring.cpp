@@ -11,7 +11,7 @@
 #include "probe/machine.hpp"
 #include "probe/pattern_buffer.hpp"
 #include "route/thresholds.hpp"
-#include "transfer/prepare.hpp"
+#include "transfer/planning/prepare.hpp"
 
 namespace peerlane {
 namespace {
@@ -37,7 +37,7 @@ class Stopwatch {
   Stopwatch(const MeasureOptions& options, const Options& resolved)
       : options_(options),
         engine_(resolved, watcher_, nullptr),
-        router_(resolved, nullptr, transfer::Router::Purpose::measuring) {}
+        router_(resolved.routing, engine_, transfer::Router::Purpose::measuring) {}
   Stopwatch(const Stopwatch&) = delete;
   Stopwatch& operator=(const Stopwatch&) = delete;
 

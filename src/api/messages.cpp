@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "api/index_lists.hpp"
 #include "api/ordering.hpp"
 #include "layout/overlap.hpp"
 

@@ -21,12 +21,4 @@ transfer::SharedStatus start(Core& core, const transfer::Prepared& prepared, Ord
 /// Makes `flush` wait for a transfer, unless that is in a graph.
 void track(peers::Peer& peer, const transfer::SharedStatus& status);
 
-/// The entries of an index list, once what it is ordered after has ended. Blocks.
-std::vector<std::int64_t> read_list(Core& core, const shares::View& list, const std::optional<After>& after,
-                                    const std::optional<CudaStream>& stream);
-
-/// The view, with its lists on a GPU read in that way.
-shares::View with_lists_read(Core& core, const shares::View& view, const std::optional<After>& after,
-                             const std::optional<CudaStream>& stream);
-
 }  // namespace peerlane::detail

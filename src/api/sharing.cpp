@@ -1,5 +1,6 @@
 // share, open and revoke.
 
+#include "api/index_lists.hpp"
 #include "api/ordering.hpp"
 #include "peerlane/error.hpp"
 

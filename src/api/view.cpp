@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include "api/blocking.hpp"
+#include "api/index_lists.hpp"
 #include "api/ordering.hpp"
 #include "peerlane/error.hpp"
 

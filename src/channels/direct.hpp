@@ -4,7 +4,7 @@
 
 #include "channels/mailbox.hpp"
 #include "transfer/far_hold.hpp"
-#include "transfer/itinerary.hpp"
+#include "transfer/planning/itinerary.hpp"
 
 namespace peerlane::channels {
 

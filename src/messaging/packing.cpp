@@ -1,5 +1,5 @@
 #include "messaging/packing.hpp"
-#include "transfer/prepare.hpp"
+#include "transfer/planning/prepare.hpp"
 
 namespace peerlane::messaging {
 namespace {

@@ -146,6 +146,8 @@ Fd connect_tcp(const Endpoint& endpoint, const std::function<bool()>& give_up, c
   Fd socket = new_socket(address->ai_family);
   if (!source.empty()) {
     const AddressList own = resolve({source});
+    // Or each socket would take a port for itself, whatever its destination.
+    enable(socket, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT);
     if (::bind(socket.get(), own->ai_addr, own->ai_addrlen) != 0)
       throw PeerLost(fmt::format("cannot send from {}: {}", source, describe_errno(errno)));
   }

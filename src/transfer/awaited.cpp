@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "transfer/itinerary.hpp"
+#include "transfer/planning/itinerary.hpp"
 
 namespace peerlane::transfer {
 namespace {

@@ -5,7 +5,8 @@
 #include "lanes/transport.hpp"
 #include "peerlane/error.hpp"
 #include "route/thresholds.hpp"
-#include "transfer/prepare.hpp"
+#include "transfer/planning/prepare.hpp"
+#include "transfer/serving/far_trial.hpp"
 
 namespace peerlane::transfer {
 namespace {
@@ -80,6 +81,16 @@ bool Engine::drain(os::Deadline deadline) {
   return true;
 }
 
+std::unique_ptr<probe::TrialTarget> Engine::borrow_target(const peers::SharedPeer& owner,
+                                                          const cuda::Uuid& owners_gpu, int gpu,
+                                                          os::Duration patience) {
+  return borrow_trial_target(client_->open_link(owner, Lane::cuda_ipc), owners_gpu, gpu, patience);
+}
+
+std::string Engine::against_detour(int src, int dst, const route::Detour& detour) {
+  return nic_detours_.obstacle(src, dst, {detour.out.nic, detour.in.nic});
+}
+
 void Engine::launch(const SharedRun& run) {
   run->attempt([&] {
     const std::vector<sync::SharedWork> works = run->begin();
@@ -107,7 +118,7 @@ void Engine::start_leg(const Leg& leg, layout::Range range, const sync::SharedWo
 void Engine::start_by_nics(const Leg& leg, layout::Range range, const sync::SharedWork& work) {
   sync::spread(threads_, work, range, route::thresholds::pipeline_chunk,
                [this, &leg, &running = *work](layout::Range chunk) {
-                 router_.nic_detours().copy(leg.dst(), leg.src(), chunk, *leg.facts.crossing->nics, running);
+                 nic_detours_.copy(leg.dst(), leg.src(), chunk, *leg.facts.crossing->nics, running);
                });
 }
 

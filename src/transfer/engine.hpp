@@ -1,19 +1,21 @@
 #pragma once
 
 #include "copier/copier.hpp"
-#include "transfer/client.hpp"
-#include "transfer/router.hpp"
+#include "transfer/planning/router.hpp"
 #include "transfer/run.hpp"
+#include "transfer/serving/client.hpp"
+#include "transfer/serving/nic_detours.hpp"
 
 namespace peerlane::transfer {
 
 /// Starts transfers, once what they wait for is over, and sends each leg its way.
-class Engine {
+class Engine final : public Router::Trials {
  public:
   /// Without a client it makes near copies only.
   Engine(const Options& resolved, sync::Watcher& watcher, Client* client)
       : client_(client),
-        router_(resolved, client),
+        nic_detours_(resolved),
+        router_(resolved.routing, *this),
         traffic_{watcher, *resolved.strict},
         threads_("peerlane-copy", *resolved.threads) {}
 
@@ -38,11 +40,17 @@ class Engine {
   /// After `shut`: waits until all have ended, and then ends the threads.
   bool drain(os::Deadline deadline);
 
+  std::unique_ptr<probe::TrialTarget> borrow_target(const peers::SharedPeer& owner,
+                                                    const cuda::Uuid& owners_gpu, int gpu,
+                                                    os::Duration patience) override;
+  std::string against_detour(int src, int dst, const route::Detour& detour) override;
+
  private:
   void launch(const SharedRun& run);
   void start_by_nics(const Leg& leg, layout::Range range, const sync::SharedWork& work);
 
   Client* client_;
+  NicDetours nic_detours_;
   Router router_;
   Traffic traffic_;
   os::ThreadPool threads_;

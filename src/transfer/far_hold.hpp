@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "shares/share.hpp"
-#include "transfer/itinerary.hpp"
+#include "transfer/planning/itinerary.hpp"
 
 namespace peerlane::transfer {
 

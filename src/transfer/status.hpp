@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "transfer/awaited.hpp"
-#include "transfer/itinerary.hpp"
+#include "transfer/planning/itinerary.hpp"
 
 namespace peerlane::transfer {
 

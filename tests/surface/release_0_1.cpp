@@ -240,7 +240,8 @@ void read_a_machine() {
   are<Link>(machine.link("0", "1"));
   are<optional<Bandwidth>>(machine.host_bandwidth("0"));
   are<optional<double>>(machine.nvlink_gb_per_s("0"));
-  are<GpuRoute>(machine.route("0", "1", 8), machine.route("0", "1", 8, Routing{}, 4));
+  are<GpuRoute>(machine.route("0", "1"), machine.route("0", "1", 8),
+                machine.route("0", "1", 8, Routing{}, 4));
   are<optional<WidestPath>>(machine.widest_path("0", "1"), machine.widest_path("0", "1", Routing{}));
   are<optional<NearestNic>>(machine.nearest_nic("0"));
 }

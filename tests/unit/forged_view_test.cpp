@@ -2,7 +2,7 @@
 
 #include "guarded_owner.hpp"
 #include "lanes/rdma/channel.hpp"
-#include "transfer/relay.hpp"
+#include "transfer/serving/relay.hpp"
 #include "wire/rdma_messages.hpp"
 
 namespace peerlane::test {

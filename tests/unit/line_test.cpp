@@ -1,4 +1,4 @@
-#include "transfer/line.hpp"
+#include "transfer/serving/line.hpp"
 
 #include "guarded_owner.hpp"
 
