@@ -127,12 +127,10 @@ TEST(NcclRails, ACutInterfaceLosesNothing) {
   const Sizes sizes(16, mib);
   const auto sent_on = [&](int rail) { return network.bytes_sent(Network::Side::near, rail); };
   job.stream(sizes);
-  // A sender that is slower than one rail may never need the other.
-  const int busier = sent_on(0) > sent_on(1) ? 0 : 1;
-  const std::uint64_t before = sent_on(1 - busier);
-  network.cut(busier, 100 * kib);
+  const std::uint64_t before = sent_on(1);
+  network.cut(0, 2 * kib);
   job.stream(sizes);
-  EXPECT_GT(sent_on(1 - busier), before + 15 * mib);
+  EXPECT_GT(sent_on(1), before + 15 * mib);
   job.stream(every_size);
 }
 

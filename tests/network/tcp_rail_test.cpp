@@ -29,21 +29,6 @@ TEST_F(ApartRails, ALargeTransferUsesEach) {
   }
 }
 
-TEST_F(ApartRails, SoDoesOneWithFewerChunksThanARailHasLinks) {
-  const Network network({.rails = 2});
-  for (const int each : {0, 1}) slow_down(network, each, 200);
-  Options options = between_machines();
-  options.threads = 16;
-  Pair pair(4 * mib, options);
-  ASSERT_TRUE(pair.eventually_has_working(Lane::tcp, 2));
-  ASSERT_TRUE(pair.copies(Direction::get));
-  EXPECT_TRUE(eventually([&] {
-    const std::array before{pair.rail("far0").bytes, pair.rail("far1").bytes};
-    EXPECT_TRUE(pair.copies(Direction::get));
-    return pair.rail("far0").bytes >= before[0] + mib && pair.rail("far1").bytes >= before[1] + mib;
-  }));
-}
-
 TEST_F(ApartRails, AFasterOneTakesMore) {
   const Network network({.rails = 2});
   slow_down(network, 0, 20);

@@ -46,12 +46,12 @@ std::vector<Line::Worker> Line::hire() {
     hired.push_back(worker);
   };
   const int waiting = chunks_waiting();
-  // Only a rail that is known to work takes chunks off the others' hands.
+  // Only a rail that is known to work takes chunks off the others' hands, and not by workers that still dial.
   const auto works = [](const peers::Rail* rail) { return rail->health() == RailHealth::working; };
   int unclaimed = waiting;
   for (const auto& [rail, is_on_trial] : duties_) {
     if (is_on_trial && crews_[rail].workers == 0) take_on({rail});
-    if (works(rail)) unclaimed -= crews_[rail].free;
+    if (works(rail)) unclaimed -= crews_[rail].ready();
   }
   while (peers::Rail* rail = unclaimed > 0 ? least_loaded_rail(waiting) : nullptr) {
     take_on({rail});

@@ -76,6 +76,9 @@ class Line {
     int free = 0;
     int links = 0;
     os::Deadline hires_from{};
+
+    /// Those that have a link, and hold no chunk.
+    int ready() const { return std::max(links - (workers - free), 0); }
   };
 
   std::deque<Job>::const_iterator next_to_overtake() const;
