@@ -31,7 +31,12 @@ namespace {
 }  // namespace
 
 SharedPeer Dialler::existing(const wire::Ticket& ticket, route::LaneSet lanes) const {
-  if (ticket.share != wire::Ticket::address) return roster_.find(ticket.context);
+  if (ticket.share != wire::Ticket::address) {
+    // A connection that `connect` has narrowed serves a token only if there is no other.
+    const SharedPeer widest =
+        roster_.find(ticket.context, [&](const Terms& terms) { return terms.wished_lanes == lanes; });
+    return widest ? widest : roster_.find(ticket.context);
+  }
   return roster_.find(ticket.context, [&](const Terms& terms) {
     return terms.by_address && terms.is_dialler && terms.wished_lanes == lanes;
   });

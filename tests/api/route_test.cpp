@@ -94,6 +94,18 @@ TEST(Routes, SayWhyNoFasterLaneWasTaken) {
   for (const std::string& line : route.reasons) EXPECT_NE(to_string(route).find(line), std::string::npos);
 }
 
+TEST(Routes, ANarrowedConnectionDoesNotSlowTokensWhileThereIsAnother) {
+  for (const bool narrowed_first : {false, true}) {
+    Site near;
+    FarSite far;
+    if (narrowed_first) near.context.connect(far.address(), {.lanes = {{Lane::tcp}}});
+    near.context.connect(far.address());
+    near.context.connect(far.address(), {.lanes = {{Lane::tcp}}});
+    EXPECT_EQ(near.context.plan(near.view(rows), near.context.open(far.share(rows), patience)).lane(),
+              Lane::shm);
+  }
+}
+
 TEST(Routes, NearCopiesAreLocalWhateverTheLanes) {
   Site site(Memory::pageable, {.lanes = {{Lane::tcp}}});
   const View view = site.view(rows);
