@@ -41,6 +41,15 @@ struct EnvelopeRing::Shared {
 };
 
 EnvelopeRing::EnvelopeRing() {
+  // Peers of other releases map it too, so this is part of the protocol.
+  static_assert(offsetof(Header, tag) == 8 && offsetof(Header, kind) == 16 &&
+                offsetof(Header, body_bytes) == 20);
+  static_assert(offsetof(Shared, wake) == 128 && offsetof(Shared, records) == 256 &&
+                offsetof(Shared, batons) == 328'000);
+  static_assert(offsetof(Baton, ready) == 64 && offsetof(Baton, packed) == 128 &&
+                offsetof(Baton, taken) == 136 && offsetof(Baton, disputed) == 144);
+  static_assert(capacity == 256 << 10 && flags == 1024 && sizeof(Baton) == 192);
+
   memory::Allocation allocation = memory::allocate_on_host(sizeof(Shared));
   block_ = std::move(allocation.block);
   fd_ = std::move(allocation.fd);

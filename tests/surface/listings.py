@@ -94,6 +94,12 @@ def python_api():
         for name in ast.literal_eval(exported.value):
             for node in definitions(module, name):
                 yield from facts(f"{module}.{name}", node)
+    for node in syntax_of("peerlane._core"):
+        for literal in ast.walk(node):
+            if isinstance(literal, ast.Subscript) and ast.unparse(literal.value) == "Literal":
+                yield from (
+                    f"{name_of(node)} has the word {word!r}" for word in ast.literal_eval(literal.slice)
+                )
     for record in ("_Stats", "_Tally", "_RailTally"):
         (node,) = definitions("peerlane._core", record)
         yield from (f"peerlane.Context.stats() has {record[1:]}[{name_of(key)!r}]" for key in node.body)
@@ -105,12 +111,17 @@ def variables():
 
 
 def flags(command):
-    for subcommand in re.findall(
-        r"^  ([a-z-]+)  ", output_of(command, "--help").partition("ommands:")[2], re.M
-    ):
-        text = output_of(command, subcommand, "--help")
-        for names in re.findall(r"^ {2,10}(-[\w-]+(?:, *-[\w-]+)*)", text, re.M):
-            yield from (f"{subcommand} {flag}" for flag in re.findall(r"-[\w-]+", names))
+    overview = output_of(command, "--help")
+    subcommands = re.findall(r"^  ([a-z-]+)  ", overview.partition("ommands:")[2], re.M)
+    texts = {"peerlane": overview} | {name: output_of(command, name, "--help") for name in subcommands}
+    for name, text in texts.items():
+        for names, rest in re.findall(r"^ {2,10}(-[\w-]+(?:, *-[\w-]+)*|workloads)(.*)", text, re.M):
+            spellings = re.findall(r"[\w-]+", names)
+            yield from (f"{name} {flag}" for flag in spellings)
+            for choices in re.findall(r"\{([\w,-]+)\}", rest):
+                yield from (
+                    f"{name} {spellings[-1]} {choice}" for choice in choices.split(",") if "," in choices
+                )
 
 
 def leaves(value, path=""):

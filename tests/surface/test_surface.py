@@ -20,6 +20,7 @@ SAVED = HERE / "topology_1.json"
 
 ON_HOST = {
     "topo": f"topo --from {SAVED.name}",
+    "topo-network": "topo",
     "route": f"route GPU0 GPU1 --from {SAVED.name}",
     "doctor": "doctor",
     "bench": "bench kv-short --device cpu --max-memory 200MiB --repeat 2",
@@ -78,7 +79,11 @@ def test_json(name):
     }
     arguments = [COMMAND, *(ON_HOST | ON_GPUS)[name].split(), "--json"]
     printed = subprocess.run(arguments, cwd=HERE, env=environment, stdout=subprocess.PIPE, timeout=120).stdout
-    check("json.txt", listings.json_shape(name, json.loads(printed)), prefix=f"{name} ")
+    document = json.loads(printed)
+    if name == "topo-network":  # The rest depends on the machine.
+        loopback = [each for each in document["network"]["interfaces"] if each["name"] == "lo"]
+        document = {"network": document["network"] | {"interfaces": loopback}}
+    check("json.txt", listings.json_shape(name, document), prefix=f"{name} ")
 
 
 def test_a_topology_that_was_saved_in_version_1_opens_whole():

@@ -26,6 +26,10 @@ struct Shared {
   alignas(4096) std::array<std::array<std::byte, capacity>, 2> sent_by;
 };
 
+// Peers of other releases map it too, so this is part of the protocol.
+static_assert(offsetof(Shared::End, sleeping) == 16 && sizeof(Shared::End) == 128 &&
+              offsetof(Shared, sent_by) == 4096 && capacity == 512 << 10);
+
 class Rings final : public Channel, private Channel::InPlace {
  public:
   explicit Rings(os::SharedSocket socket)
