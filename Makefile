@@ -49,7 +49,7 @@ test-cpp: dev
 	ctest --preset dev --parallel $(JOBS)
 
 test-rdma: dev
-	scripts/check-rdma.sh
+	scripts/check-rdma.sh $(RDMA_FLAGS)
 
 test-vllm: needs-test
 	tests/vllm/run $(VENV)-vllm
@@ -91,12 +91,14 @@ PIP_BUILD = CXX="$${CXX:-c++}" CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) SKBUILD_BUILD_
 package: needs-test $(VENV)/.builders
 	$(PIP_BUILD) install --no-build-isolation --no-compile ".[test]"
 
+# No option or header of an earlier build may reach it.
 wheel: needs-python $(VENV)/.builders
-	rm -rf build/unrepaired
+	rm -rf build/unrepaired build/wheel/CMakeCache.txt build/wheel/python/peerlane/include dist/*.whl
 	$(PIP_BUILD) wheel --no-build-isolation --no-deps --wheel-dir build/unrepaired .
 	PATH="$(dir $(PYTHON)):$$PATH" $(PYTHON) -m auditwheel repair --wheel-dir dist build/unrepaired/*.whl
 
 sdist: $(VENV)/.builders
+	rm -f dist/*.tar.gz
 	$(PYTHON) -m build --sdist --no-isolation
 
 asan tsan: needs-test

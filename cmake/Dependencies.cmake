@@ -1,5 +1,9 @@
 # Finds what the chosen options need, and names all that is missing at once, with the packages that supply it.
 
+set(missing "")
+set(debian_packages "")
+set(fedora_packages "")
+
 # require(FOUND WHAT DEBIAN FEDORA)
 macro(require found what debian fedora)
   if(NOT ${found})

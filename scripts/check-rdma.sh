@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Runs the suite on the rdma lane: on this machine's devices if one has an active port, and otherwise on
-# Soft-RoCE in a virtual machine. With --here it takes this machine's devices, whatever their state.
+# Soft-RoCE in a virtual machine. With --here it takes this machine's devices, whatever their state, and
+# with --softroce none of them.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 build=${PEERLANE_BUILD:-build/dev}
@@ -22,7 +23,7 @@ if [[ ${1:-} == --in-guest ]]; then
   PEERLANE_TEST_CUT="nft 'add table bridge cut; add chain bridge cut through { type filter hook forward priority 0; };
                           add rule bridge cut through quota over 1 mbytes drop'" \
     PEERLANE_TEST_MEND="nft delete table bridge cut" "$tests" --gtest_filter='RealRdma.*'
-elif [[ ${1:-} == --here ]] || grep -qs ACTIVE /sys/class/infiniband/*/ports/*/state; then
+elif [[ ${1:-} == --here ]] || { [[ ${1:-} != --softroce ]] && grep -qs ACTIVE /sys/class/infiniband/*/ports/*/state; }; then
   status=0
   "$tests" --gtest_filter='*/rdma_*:RealRdma.*' || status=$?
   "$nccl_tests" --gtest_filter='Nccl*'

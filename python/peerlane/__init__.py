@@ -2,7 +2,7 @@
 
 import os as _os
 
-from peerlane import _log  # noqa: F401 - records may come when nothing can be imported any more
+from peerlane import _core, _log  # noqa: F401 - records may come when nothing can be imported any more
 from peerlane._core import (
     AccessDenied,
     Bandwidth,
@@ -107,4 +107,4 @@ __all__ = [
 
 def include_dir() -> str:
     """The folder to give a CUDA compiler with `-I`, so that kernels can include `peerlane/device.cuh`."""
-    return _os.path.join(_os.path.dirname(__file__), "include")
+    return _os.path.join(_os.path.dirname(_core.__file__), "include")

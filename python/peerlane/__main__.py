@@ -4,9 +4,12 @@ import os
 import signal
 import sys
 
+from peerlane import _core
+
 
 def main() -> None:
-    program = os.path.join(os.path.dirname(__file__), "bin", "peerlane")
+    # In an editable installation, this file is elsewhere.
+    program = os.path.join(os.path.dirname(_core.__file__), "bin", "peerlane")
     if not os.path.exists(program):
         sys.exit("peerlane: this package was built without the command")
     # Python ignores these, and the program would inherit that.
