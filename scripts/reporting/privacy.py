@@ -12,16 +12,17 @@ from pathlib import Path
 PATTERNS = {
     r"pl\d+[ta]\.[\w-]+": "<token>",
     r"\b(GPU|MIG)-[0-9a-f]{6,}[0-9a-f-]*": "<uuid>",
-    r"(?<![\w:])[0-9a-fA-F]{2}(:[0-9a-fA-F]{2}){5,19}(?!:?\w)": "<address>",
+    r"(?<!\w)[0-9a-fA-F]{2}(:[0-9a-fA-F]{2}){5,19}(?!:?\w)": "<address>",
     # An interface that is named after its MAC address.
     r"\b(en|wl|ww)x[0-9a-f]{12}\b": "<interface>",
 }
-IPV6_CANDIDATE = re.compile(r"(?<![\w:])[0-9a-f]*:[0-9a-f:.]+(?!\w)")
-# The version of WSL's kernel has four parts too.
-IPV4 = re.compile(r"(?<![\d.])\d{1,3}(\.\d{1,3}){3}(?!\.?\d|-microsoft)")
+IPV6_CANDIDATE = re.compile(r"(?<!\w)(?:[0-9a-f]+:|::)[0-9a-f:.]+(?!\w)", re.IGNORECASE)
+# The versions of some kernels and firmwares have four parts too.
+OCTET = r"(25[0-5]|2[0-4]\d|1?\d?\d)"
+IPV4 = re.compile(rf"(?<![\d.]){OCTET}(\.{OCTET}){{3}}(?!\.?\d|-\w)")
 
 # These identify nobody, and are words of the report.
-COMMON_NAMES = {"", "root", "localhost", "peerlane"}
+COMMON_NAMES = {"", "root", "localhost", "peerlane", "cuda", "gpu", "host", "nvidia", "rdma", "test"}
 
 
 class Censor:
@@ -41,7 +42,7 @@ class Censor:
         host = socket.gethostname()
         names = dict.fromkeys(users, "<user>") | dict.fromkeys([host, host.partition(".")[0]], "<host>")
         self._private = paths | {
-            name: stand_in for name, stand_in in names.items() if name not in COMMON_NAMES
+            name: stand_in for name, stand_in in names.items() if name.lower() not in COMMON_NAMES
         }
 
     def __call__(self, text: str) -> str:
@@ -51,7 +52,8 @@ class Censor:
         text = IPV4.sub("<address>", text)
         # Longest first, since a checkout lies in a home, whose path has its user's name.
         for private in sorted(self._private, key=len, reverse=True):
-            text = re.sub(rf"(?<![^\W_]){re.escape(private)}(?![^\W_])", self._private[private], text)
+            whole_word = rf"(?<![^\W_]){re.escape(private)}(?![^\W_])"
+            text = re.sub(whole_word, self._private[private], text, flags=re.IGNORECASE)
         return text
 
 

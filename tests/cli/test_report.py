@@ -201,14 +201,18 @@ def test_nothing_private_gets_in(report):
         "GPU-8f6c1a2b-1111-2222-3333-444455556666",
         "/srv/homes/someone",
         "jdoe",
-        socket.gethostname(),
+        "JDOE",
+        "FE80::C42:A103",
     ]
+    if len(socket.gethostname()) > len("localhost"):  # A short one may be a word of the report.
+        private.append(socket.gethostname())
     harmless = ["0000:3b:00.0", "580.65.06", "std::bad_alloc", "cuda:1", "12:30:05", "5.15.153.1-microsoft"]
-    lines = [f"at {word}: failed, [{word}]:7000, ({word})." for word in private + harmless]
+    harmless += ["6.6.96.2-1.azl3", "216.0.333.11"]
+    lines = [f"at {word}: failed, [{word}]:7000, ({word}), gid:{word}." for word in private + harmless]
     report.with_stand_in("peerlane_tests", "cat <<END\n" + "\n".join(lines) + "\nEND")
     report.run("--only host", 1, HOME="/srv/homes/someone", USER="jdoe")
     shown = report.text().split("### host")[1].split("## Output")[0]
-    assert [word for word in private if word in shown and word != "localhost"] == []
+    assert [word for word in private if word in shown] == []
     assert [word for word in harmless if word not in shown] == []
 
 
