@@ -34,10 +34,7 @@ Prepared Engine::prepare(std::span<const Pair> pairs) {
   Prepared prepared = transfer::prepare(pairs, &router_);
   for (const Leg& leg : prepared.itinerary->legs) {
     if (!leg.choice.fallback) continue;
-    const Route route = route::explain(leg.facts);
-    if (traffic_.is_strict)
-      throw Unsupported("the context is strict, and this copy would take a slower path, " + to_string(route));
-    traffic_.ledger.mention(to_string(route));
+    if (const auto refusal = traffic_.fall_back(to_string(route::explain(leg.facts)))) refusal->raise();
   }
   return prepared;
 }

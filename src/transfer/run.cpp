@@ -47,6 +47,15 @@ void Traffic::check_room() const {
       "a context has {} transfers, sends and receives in flight at most; wait for some", max_in_flight));
 }
 
+std::optional<os::Failure> Traffic::fall_back(const std::string& why) {
+  if (is_strict) {
+    return os::Failure{os::Failure::Kind::unsupported,
+                       "the context is strict, and this copy would take a slower path, " + why};
+  }
+  ledger.mention(why);
+  return std::nullopt;
+}
+
 void Traffic::finish(Status& status) const {
   status.finish();
   if (status.followed) watcher.nudge();
@@ -128,9 +137,7 @@ void Run::remark(const route::Remark& remark) {
   has_remarks_ = true;
   status()->remark(remark);
   if (!remark.is_fallback) return;
-  if (!traffic_.is_strict) return traffic_.ledger.mention(remark.reason);
-  fail({os::Failure::Kind::unsupported,
-        "the context is strict, and this copy would take a slower path, " + remark.reason});
+  if (auto refusal = traffic_.fall_back(remark.reason)) fail(std::move(*refusal));
 }
 
 bool Run::should_stop() {

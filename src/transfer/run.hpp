@@ -41,6 +41,8 @@ struct Traffic {
 
   /// For a call that starts something; what is in flight must be able to finish. Throws `Unsupported`.
   void check_room() const;
+  /// Logs a fallback once, or under `strict` gives the failure that it is.
+  std::optional<os::Failure> fall_back(const std::string& why);
   /// Closing drops the peers too, but they are not the cause.
   void fail(Status& status, const os::Failure& failure) const {
     status.fail(in_flight.is_shut() ? context_closed() : failure);
