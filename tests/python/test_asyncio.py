@@ -128,7 +128,8 @@ def test_an_abandoned_wait_leaves_nothing_behind(ctx):
     before = open_descriptors()
     run(main())
     gc.collect()
-    assert (open_descriptors(), loops[0]()) == (before, None)
+    assert open_descriptors() <= before  # An earlier test's may have closed meanwhile.
+    assert loops[0]() is None
 
 
 def test_events_come_in_order_until_the_context_closes(ctx, other, peers):

@@ -41,6 +41,11 @@ def test_so_is_a_shares(target):
         target.share("a name")
 
 
+def test_a_token_in_place_of_its_view(ctx, target):
+    with pytest.raises(TypeError, match=r"ctx\.open\(token\)"):
+        ctx.copy(target, target.share())
+
+
 def test_unequal_shapes(ctx, target, source):
     with pytest.raises(ValueError, match="shape"):
         ctx.copy(target, source.T)

@@ -78,7 +78,7 @@ def test_trials():
     ("dst", "routing", "kind"),
     [
         (1, None, "direct"),
-        (1, {"max_peer_class": "none"}, "staged"),
+        (1, peerlane.Routing(max_peer_class="none"), "staged"),
         (5, peerlane.Routing(relays=[4]), "relay"),
     ],
 )

@@ -35,7 +35,7 @@ AFTER_A_TRIAL = """
 import peerlane
 
 def kind(**routing):
-    return peerlane.Topology.discover().route(1, 0, routing=routing).kind
+    return peerlane.Topology.discover().route(1, 0, routing=peerlane.Routing(**routing)).kind
 
 print(kind(), peerlane.try_peer_access(0, 1).outcome, kind(), kind(peer_mode="write"))
 peerlane.clear_cache()

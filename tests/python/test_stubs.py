@@ -32,7 +32,7 @@ def parameters(function):
 
 def declared_functions():
     for node in ast.parse((PACKAGE / "_core.pyi").read_text()).body:
-        if isinstance(node, ast.FunctionDef):
+        if isinstance(node, ast.FunctionDef) and not node.decorator_list:
             yield _core, node
         elif isinstance(node, ast.ClassDef) and not node.name.startswith("_"):
             plain = (

@@ -111,16 +111,13 @@ def test_routes(chain):
 
 
 def test_routing_steers_a_route(chain):
-    assert chain.route(0, 2, routing=peerlane.Routing(relays=[])).kind != "relay"
+    assert chain.route(0, 2, routing=Routing(relays=[])).kind != "relay"
     assert chain.route(0, 1, routing=Routing(max_peer_class="none")).kind == "staged"
     assert chain.route(0, 1, 100, Routing(min_peer_size=101)).kind == "staged"
-    movers = [
-        chain.route(0, 1, routing=peerlane.Routing(peer_mode=mode)).steps[0].mover
-        for mode in ("read", "write")
-    ]
+    movers = [chain.route(0, 1, routing=Routing(peer_mode=mode)).steps[0].mover for mode in ("read", "write")]
     assert movers == ["GPU1", "GPU0"]
     assert [chain.route(0, 1, run_size=size).engine for size in (None, 256)] == ["copy_engine", "kernel"]
-    assert chain.widest_path(0, 2, {"max_peer_class": "none"}) is None
+    assert chain.widest_path(0, 2, Routing(max_peer_class="none")) is None
 
 
 def test_routing_prints_as_it_was_given():
@@ -150,8 +147,8 @@ def test_routing_prints_as_it_was_given():
         (lambda t: Routing(peer_mode="sideways"), ValueError, "write"),
         (lambda t: Routing(relays="12"), TypeError, "list"),
         (lambda t: peerlane.Context(routing={"relays": []}), TypeError, "peerlane.Routing, not dict"),
-        (lambda t: peerlane.Routing(prefer_nvlink="no"), TypeError, "prefer_nvlink must be True or False"),
-        (lambda t: peerlane.Context(routing=peerlane.Routing(trial_timeout=-1)), ValueError, "trial_timeout"),
+        (lambda t: Routing(prefer_nvlink="no"), TypeError, "prefer_nvlink must be True or False"),
+        (lambda t: peerlane.Context(routing=Routing(trial_timeout=-1)), ValueError, "trial_timeout"),
         (lambda t: peerlane.can_access_peer(-1, 0), ValueError, "-1"),
         (lambda t: peerlane.can_access_peer(2**70, 0), ValueError, "GPU"),
         (lambda t: peerlane.can_access_peer(True, 0), TypeError, "bool"),
