@@ -252,13 +252,10 @@ def _buffer(value: Any) -> memoryview:
     try:
         buffer = memoryview(value)
     except TypeError:
-        if isinstance(value, str):
-            raise TypeError(
-                "expected a tensor or a view, not str; for a token, pass ctx.open(token)"
-            ) from None
+        cure = "; for a token, pass ctx.open(token)" if isinstance(value, str) else ""
         raise TypeError(
             "expected a tensor with DLPack, the buffer protocol or __cuda_array_interface__, "
-            f"not {type(value).__name__}"
+            f"not {type(value).__name__}{cure}"
         ) from None
     if buffer.format.startswith(_FOREIGN_BYTE_ORDERS):
         raise _byte_swapped()
