@@ -31,8 +31,11 @@ def parameters(function):
 
 
 def declared_functions():
+    seen = set()
     for node in ast.parse((PACKAGE / "_core.pyi").read_text()).body:
-        if isinstance(node, ast.FunctionDef) and not node.decorator_list:
+        # Of overloads, the first has all the defaults.
+        if isinstance(node, ast.FunctionDef) and node.name not in seen:
+            seen.add(node.name)
             yield _core, node
         elif isinstance(node, ast.ClassDef) and not node.name.startswith("_"):
             plain = (
