@@ -204,19 +204,10 @@ def test_the_api_page_has_every_cpp_function():
 
 
 def test_the_configuration_page_has_every_variable_and_cmake_option():
-    def found(pattern, paths):
-        return {name for path in paths for name in re.findall(pattern, path.read_text())}
-
-    sources = [
-        path
-        for folder in ("src", "cli", "plugins", "python")
-        for path in (REPOSITORY / folder).rglob("*")
-        if path.suffix in {".cpp", ".hpp", ".cu", ".py"}
-    ]
-    variables = found(r'"(PEERLANE_[A-Z_]+)"', sources)
-    options = found(
-        r"(?:option\(|set\((?=.* CACHE ))(PEERLANE_\w+)",
-        [REPOSITORY / "CMakeLists.txt", *(REPOSITORY / "cmake").glob("*.cmake")],
-    )
+    # tests/surface holds that record equal to what the source reads.
+    variables = set((REPOSITORY / "tests/surface/variables.txt").read_text().split())
+    scripts = [REPOSITORY / "CMakeLists.txt", *(REPOSITORY / "cmake").glob("*.cmake")]
+    declaration = re.compile(r"(?:option\(|set\((?=.* CACHE ))(PEERLANE_\w+)")
+    options = {name for path in scripts for name in declaration.findall(path.read_text())}
     listed = {word for word in words_in_code(DOCS / "configuration.md") if word.startswith("PEERLANE_")}
     assert listed == variables | options

@@ -106,7 +106,12 @@ def python_api():
 
 
 def variables():
-    sources = [path for folder in ("src", "plugins") for path in (ROOT / folder).rglob("*.cpp")]
+    sources = [
+        path
+        for folder in ("src", "cli", "plugins", "python")
+        for path in (ROOT / folder).rglob("*")
+        if path.suffix in {".cpp", ".hpp", ".cu", ".py"}
+    ]
     return {name for path in sources for name in re.findall(r'"(PEERLANE_[A-Z_]+)"', path.read_text())}
 
 
