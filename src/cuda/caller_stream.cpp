@@ -35,12 +35,12 @@ CallerStream CallerStream::of(void* handle, std::optional<int> default_gpu) {
   const bool is_telling =
       default_gpu && (is_default(stream) || (driver_in_use() && has_context(*default_gpu)));
   CallerStream result{is_telling ? *default_gpu : likely_gpu(stream), stream};
-  std::optional<OnGpu> on_gpu(result.gpu);
+  std::optional<InContext> in_context(result.gpu);
   if (!is_default(stream)) {
     ContextHandle context = nullptr;
     if (driver().cuStreamGetCtx(stream, &context) != success)
       throw std::invalid_argument("`stream` is no CUDA stream");
-    if (context != primary_context(result.gpu)) on_gpu.emplace(result.gpu = gpu_of(context));
+    if (context != primary_context(result.gpu)) in_context.emplace(result.gpu = gpu_of(context));
   }
   int state = 0;
   GraphHandle graph = nullptr;

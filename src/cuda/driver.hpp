@@ -94,6 +94,7 @@ struct LaunchConfiguration {
   X(cuDeviceCanAccessPeer, int*, int, int)                                                                \
   X(cuDevicePrimaryCtxRetain, ContextHandle*, int)                                                        \
   X(cuDevicePrimaryCtxGetState, int, unsigned*, int*)                                                     \
+  X(cuCtxGetCurrent, ContextHandle*)                                                                      \
   X(cuCtxPushCurrent_v2, ContextHandle)                                                                   \
   X(cuCtxPopCurrent_v2, ContextHandle*)                                                                   \
   X(cuCtxEnablePeerAccess, ContextHandle, unsigned)                                                       \

@@ -13,7 +13,7 @@ namespace {
 
 std::array<std::atomic<ContextHandle>, max_gpus> retained_contexts;
 
-/// Counts the open `OnGpu` scopes in two cohorts, so that one which stays shows among many which pass.
+/// Counts the open `InContext` scopes in two cohorts, so that one which stays shows among many which pass.
 struct Callers {
   std::atomic<unsigned> joining = 0;
   std::array<std::atomic<int>, 2> cohorts{};
@@ -66,12 +66,13 @@ ContextHandle primary_context(int gpu) {
   return retained_contexts[gpu] = context;
 }
 
-bool has_nvlink_to_host(int gpu) {
-  constexpr int uses_host_page_tables = 100;
+int attribute(int gpu, Attribute which) {
   int value = 0;
-  return driver().cuDeviceGetAttribute(&value, uses_host_page_tables, handle_of(gpu)) == success &&
-         value != 0;
+  return driver().cuDeviceGetAttribute(&value, static_cast<int>(which), handle_of(gpu)) == success ? value
+                                                                                                   : 0;
 }
+
+bool has_nvlink_to_host(int gpu) { return attribute(gpu, Attribute::uses_host_page_tables) != 0; }
 
 bool has_context(int gpu) {
   unsigned flags = 0;
@@ -107,20 +108,25 @@ std::optional<int> gpu_with_context(ContextHandle context) {
   return first_gpu_in_use([&](int gpu) { return primary_context(gpu) == context; });
 }
 
-OnGpu::OnGpu(int gpu) {
+InContext::InContext(int gpu) {
   ContextHandle context = primary_context(gpu);
-  check(driver().cuCtxPushCurrent_v2(context), "selecting a GPU");
-  driver().cuThreadExchangeStreamCaptureMode(&capture_mode_);
+  ContextHandle current = nullptr;
+  check(driver().cuCtxGetCurrent(&current), "selecting a GPU");
+  has_pushed_ = current != context;
+  if (has_pushed_) check(driver().cuCtxPushCurrent_v2(context), "selecting a GPU");
   cohort_ = &callers[gpu].cohorts[callers[gpu].joining];
   ++*cohort_;
 }
 
-OnGpu::~OnGpu() {
+InContext::~InContext() {
   --*cohort_;
   ContextHandle popped = nullptr;
-  driver().cuThreadExchangeStreamCaptureMode(&capture_mode_);
-  driver().cuCtxPopCurrent_v2(&popped);
+  if (has_pushed_) driver().cuCtxPopCurrent_v2(&popped);
 }
+
+OnGpu::OnGpu(int gpu) : in_context_(gpu) { driver().cuThreadExchangeStreamCaptureMode(&capture_mode_); }
+
+OnGpu::~OnGpu() { driver().cuThreadExchangeStreamCaptureMode(&capture_mode_); }
 
 bool is_call_overdue(int gpu) {
   const unsigned older = 1 - callers[gpu].joining;

@@ -24,6 +24,21 @@ bool has_context(int gpu);
 
 Uuid uuid_of(int gpu);
 
+enum class Attribute : int {
+  pci_bus = 33,
+  pci_device = 34,
+  pci_domain = 50,
+  uses_host_page_tables = 100,
+  gpudirect_with_cumem = 110,
+  gpudirect = 116,
+  flush_options = 117,
+  writes_ordering = 118,
+  dma_buf = 124,
+};
+
+/// 0 if the driver does not know it.
+int attribute(int gpu, Attribute which);
+
 /// As on Grace, whose GPUs also use the host's page tables, by which this tells.
 bool has_nvlink_to_host(int gpu);
 
@@ -39,8 +54,21 @@ std::optional<int> any_gpu_in_use();
 /// The GPU whose primary context that is.
 std::optional<int> gpu_with_context(ContextHandle context);
 
-/// Makes a GPU's primary context current for a scope, creating it if need be. It also keeps our calls from
-/// invalidating a graph capture that the application is making.
+/// Makes a GPU's primary context current for a scope, creating it if need be. That is enough for asking about
+/// a stream and for queueing on it, which no other stream's capture forbids. All else needs `OnGpu`.
+class InContext {
+ public:
+  explicit InContext(int gpu);
+  InContext(const InContext&) = delete;
+  InContext& operator=(const InContext&) = delete;
+  ~InContext();
+
+ private:
+  bool has_pushed_ = false;
+  std::atomic<int>* cohort_;
+};
+
+/// The same, and it keeps our calls from invalidating a graph capture that the application is making.
 class OnGpu {
  public:
   explicit OnGpu(int gpu);
@@ -49,12 +77,12 @@ class OnGpu {
   ~OnGpu();
 
  private:
+  InContext in_context_;
   int capture_mode_ = 2;  // Relaxed, until exchanged for the thread's own.
-  std::atomic<int>* cohort_;
 };
 
-/// True if an `OnGpu` scope has been open since before the previous call. It is for one thread, and makes no
-/// driver call.
+/// True if one of those scopes has been open since before the previous call. It is for one thread, and makes
+/// no driver call.
 bool is_call_overdue(int gpu);
 
 /// For destructors. Does nothing if the driver has shut down, which has released everything anyway.

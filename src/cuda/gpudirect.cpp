@@ -7,26 +7,8 @@
 namespace peerlane::cuda {
 namespace {
 
-enum class Attribute : int {
-  pci_bus = 33,
-  pci_device = 34,
-  pci_domain = 50,
-  gpudirect_with_cumem = 110,
-  gpudirect = 116,
-  flush_options = 117,
-  writes_ordering = 118,
-  dma_buf = 124,
-};
-
 /// As an ordering and as a flush's scope: the GPU that has the memory.
 constexpr int owner = 100;
-
-/// 0 if the driver does not know it.
-int attribute(int gpu, Attribute which) {
-  int value = 0;
-  return driver().cuDeviceGetAttribute(&value, static_cast<int>(which), handle_of(gpu)) == success ? value
-                                                                                                   : 0;
-}
 
 bool needs_flush(int gpu) { return attribute(gpu, Attribute::writes_ordering) < owner; }
 

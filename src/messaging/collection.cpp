@@ -42,7 +42,7 @@ class Collection final : public Receive, public sync::Watcher::Entry {
     job.src = slot;
     job.ended = reinterpret_cast<cuda::Address>(&baton_.taken);
     try {
-      const cuda::OnGpu on_gpu(stream.gpu);
+      const cuda::InContext in_context(stream.gpu);
       if (!is_there()) {
         watched_.emplace(streams::Wait{stream.gpu, stream.handle, patience, [this] { return !is_there(); },
                                        [this](const os::Failure& cause) -> os::Task {

@@ -72,7 +72,7 @@ transfer::SharedStatus send_by_shuttle(const Services& services, Sender& sender,
   job.src = *src;
   job.ended = reinterpret_cast<cuda::Address>(&flag->baton().packed);
   // The long way meets the same error, and tells both sides.
-  if (const cuda::OnGpu on_gpu(stream.gpu);
+  if (const cuda::InContext in_context(stream.gpu);
       shuttle->queue(stream.handle, Shuttle::Bound::out, job) != cuda::success)
     return nullptr;
 

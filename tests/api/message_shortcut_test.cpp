@@ -5,6 +5,7 @@
 
 #include "sim/hooks.hpp"
 #include "support/conversation.hpp"
+#include "support/streams.hpp"
 
 namespace peerlane::test {
 namespace {
@@ -179,6 +180,23 @@ TEST_P(MessageShuttle, ACancellationAfterTheMatchFailsBothSides) {
   }
   EXPECT_TRUE(succeed(exchange(slot(0, small))));
   near().expect(slot(0), far().bytes(slot(0, small)));
+  EXPECT_TRUE(both().matches_models());
+}
+
+TEST_P(MessageShuttle, LeavesAnotherStreamsCaptureIntact) {
+  warm_up();
+  const gpu::Stream captured;
+  std::vector<Posted> transfers;
+  const gpu::Graph graph(captured, [&] {
+    far().hold();  // So that the receive has to queue a wait too.
+    transfers = exchange(slot(0, small));
+    far().release();
+    transfers.push_back(near().send(slot(1, small), on_stream));
+  });
+  transfers.push_back(far().recv(slot(1, small), on_stream));
+  ASSERT_TRUE(succeed(transfers));
+  near().expect(slot(0), far().bytes(slot(0, small)));
+  far().expect(slot(1), near().bytes(slot(1, small)));
   EXPECT_TRUE(both().matches_models());
 }
 
