@@ -66,8 +66,17 @@ void Connection::hang_up(std::string_view cause) noexcept {
   if (why_closed_) return;
   guarded([&] {
     why_closed_ = cause;
-    tell({.kind = Note::Kind::closed}, fmt::format("the other rank has left the connection: {}", cause));
+    tell_of_leaving(cause);
   });
+}
+
+void Connection::tell_of_leaving(std::string_view cause) const {
+  tell({.kind = Note::Kind::closed}, fmt::format("the other rank has left the connection: {}", cause));
+}
+
+bool Connection::is_copied(const Request& request) {
+  if (!request.copy->is_copied) network_->porters().lend_a_hand();
+  return request.copy->is_copied;
 }
 
 std::optional<Mail> Connection::next_mail() {

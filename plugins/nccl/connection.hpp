@@ -24,7 +24,9 @@ struct Request {
   /// Of a receive, the room at first, and the message once it is done.
   Buffer buffer{};
   bool is_done = false;
+  /// What it waits for, if anything: its put, or its copy into a tray or out of the spool.
   std::optional<Transfer> put{};
+  Porters::Ticket copy{};
 };
 
 /// Says that a message is longer than its receive.
@@ -56,6 +58,11 @@ class Connection {
   std::exception_ptr tell(const Note& note, std::string_view body = {}) const;
   /// Tells the other end, unless one of the two has closed before.
   void hang_up(std::string_view cause) noexcept;
+  /// For any thread.
+  void tell_of_leaving(std::string_view cause) const;
+
+  /// Helps with the copies if that one is not done.
+  bool is_copied(const Request& request);
 
   /// Keeps a `closed` to itself.
   std::optional<Mail> next_mail();

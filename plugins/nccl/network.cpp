@@ -42,6 +42,9 @@ std::vector<NetDevice> find_devices(const Context& context) {
   return devices;
 }
 
+/// A fourth gains nothing, and on a few cores any would take the links' time.
+int porters_for(int links) { return std::min((links - 1) / 2, 3); }
+
 }  // namespace
 
 std::shared_ptr<Network> Network::join() {
@@ -67,7 +70,8 @@ const NetDevice& Network::device(int number) {
   return all[number];
 }
 
-Network::Network() : context_(options_from_environment()) {}
+Network::Network()
+    : context_(options_from_environment()), porters_(porters_for(*context_.options().threads)) {}
 
 bool Network::try_gpudirect() {
   const auto passes = [&](const NetDevice& device) {
@@ -98,6 +102,7 @@ Region Network::hold(const Buffer& buffer) {
 }
 
 void Network::release(const Buffer& buffer) {
+  porters_.catch_up();
   std::unique_lock lock(mutex_);
   if (--held_.at(buffer).holders > 0) return;
   const auto last = held_.extract(buffer);

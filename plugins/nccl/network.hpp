@@ -5,7 +5,9 @@
 #include <mutex>
 
 #include "peerlane/network.hpp"
+#include "porters.hpp"
 #include "switchboard.hpp"
+#include "trays.hpp"
 
 namespace peerlane::nccl {
 
@@ -38,6 +40,8 @@ class Network {
 
   Context& context() { return context_; }
   Switchboard& switchboard() { return switchboard_; }
+  Trays& trays() { return trays_; }
+  Porters& porters() { return porters_; }
 
   /// Throws unless a device reaches the calling thread's GPU.
   void require_gpudirect();
@@ -61,6 +65,8 @@ class Network {
 
   Context context_;
   Switchboard switchboard_{context_};
+  Trays trays_{context_};
+  Porters porters_;
   std::mutex mutex_;
   std::map<Buffer, Held> held_;
 };

@@ -15,7 +15,10 @@ Receiver::Receiver(std::shared_ptr<Network> network, const Mail& hello)
   tell({.kind = Kind::accepted, .share = spool_ ? spool_->share() : 0, .bytes = spool_ ? spool_->size() : 0});
 }
 
-Receiver::~Receiver() { hang_up("it has closed its communicator"); }
+Receiver::~Receiver() {
+  network_->porters().catch_up();
+  hang_up("it has closed its communicator");
+}
 
 Registration Receiver::register_memory(const Buffer& buffer) {
   Registration registration = Connection::register_memory(buffer);
@@ -56,12 +59,14 @@ Request* Receiver::receive(void* data, std::size_t bytes, const Registration* re
 
 void Receiver::advance(Request& request) {
   read_mail();
+  unpack_what_has_come();
   while (!request.is_done) {
-    const auto next = arrived_.find(completed_);
     // What came before the sender left is still received.
-    if (next == arrived_.end()) return throw_if_closed();
-    complete(*waiting_.front(), next->second);
-    arrived_.erase(next);
+    if (unpacked_ == completed_) return throw_if_closed();
+    Request& next = *waiting_.front();
+    if (next.copy && !is_copied(next)) return;
+    spool_freed_ = std::max(spool_freed_, arrived_.extract(completed_).mapped().note.spool_position);
+    next.is_done = true;
     waiting_.pop_front();
     ++completed_;
   }
@@ -74,19 +79,29 @@ void Receiver::read_mail() {
   }
 }
 
-void Receiver::complete(Request& request, const Mail& mail) {
+void Receiver::unpack_what_has_come() {
+  for (; unpacked_ - completed_ < waiting_.size(); ++unpacked_) {
+    const auto mail = arrived_.find(unpacked_);
+    if (mail == arrived_.end()) return;
+    unpack(*waiting_[unpacked_ - completed_], mail->second);
+  }
+}
+
+void Receiver::unpack(Request& request, const Mail& mail) {
   const Note& note = mail.note;
   Buffer& buffer = request.buffer;
   if (note.bytes > buffer.bytes) throw std::invalid_argument(misfit(note.bytes, buffer.bytes));
   if (note.kind != Kind::placed) {
-    const std::string_view bytes =
-        note.kind == Kind::spooled && spool_ ? spool_->read(note.offset, note.bytes) : mail.body;
+    const bool is_spooled = note.kind == Kind::spooled && spool_;
+    const std::string_view bytes = is_spooled ? spool_->read(note.offset, note.bytes) : mail.body;
     if (buffer.is_on_gpu || bytes.size() != note.bytes) throw Error("the sender's note makes no sense");
-    bytes.copy(reinterpret_cast<char*>(buffer.data), bytes.size());
+    if (is_spooled) {
+      request.copy = network_->porters().copy(buffer.data, bytes.data(), bytes.size());
+    } else {
+      bytes.copy(reinterpret_cast<char*>(buffer.data), bytes.size());
+    }
   }
-  spool_freed_ = std::max(spool_freed_, note.spool_position);
   buffer.bytes = note.bytes;
-  request.is_done = true;
 }
 
 void Receiver::tell_with_room(Note note) {

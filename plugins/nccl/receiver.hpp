@@ -23,10 +23,13 @@ class Receiver final : public Connection {
  private:
   void advance(Request& request) override;
   void read_mail();
-  void complete(Request& request, const Mail& mail);
+  void unpack_what_has_come();
+  /// Brings the message into its receive, or has the porters do so.
+  void unpack(Request& request, const Mail& mail);
   void tell_with_room(Note note);
 
   std::uint64_t completed_ = 0;
+  std::uint64_t unpacked_ = 0;
   /// The receives from `completed_` on.
   std::deque<Request*> waiting_;
   /// By their numbers, since puts overtake each other.

@@ -35,7 +35,8 @@ std::string_view text_of(const Buffer& buffer) {
 }  // namespace
 
 Sender::Sender(std::shared_ptr<Network> network, const Peer& peer, Id listener)
-    : Connection(std::move(network), peer, listener) {
+    : Connection(std::move(network), peer, listener),
+      forwarder_(*network_, [this](std::string_view cause) { tell_of_leaving(cause); }) {
   if (const auto failure = tell({.kind = Kind::hello})) std::rethrow_exception(failure);
 }
 
@@ -43,6 +44,7 @@ Sender::~Sender() {
   for (const Request& request : requests_) {
     if (request.put) guarded([&] { request.put->cancel(network_->patience()); });
   }
+  forwarder_.drain();
   try {
     // Sends count as done while their notes are on the way, and the process may exit next.
     peer_.flush(network_->patience());
@@ -60,6 +62,7 @@ Request* Sender::send(void* data, std::size_t bytes, const Registration* registr
                         registration};
   read_mail();
   throw_if_closed();
+  forwarder_.throw_if_failed();
   if (!has_room()) return nullptr;
   Request* request = wishes_.empty() ? run_ahead(message) : send_where_wanted(message, wishes_.front());
   if (request == nullptr) return nullptr;
@@ -71,6 +74,10 @@ Request* Sender::send(void* data, std::size_t bytes, const Registration* registr
 
 void Sender::advance(Request& request) {
   start_batch_if_due();
+  if (request.copy) {
+    request.is_done = is_copied(request);
+    return;
+  }
   if (!request.put) start_batch();
   if (!request.put->done()) return;
   if (const auto failure = request.put->error()) std::rethrow_exception(failure);
@@ -135,24 +142,34 @@ Request* Sender::put(const Message& message, Id share, Note note) {
   note.bytes = message.buffer.bytes;
   const auto bytes = static_cast<std::int64_t>(note.bytes);
   const auto to = static_cast<std::int64_t>(note.offset);
+  const View destination = far->slice(0, to, to + bytes);
+  if (Porters::Ticket copy = should_forward(message)
+                                 ? forwarder_.forward(destination, message.buffer.data, addressed(note))
+                                 : nullptr) {
+    Request& request = add_request(message.buffer);
+    request.copy = std::move(copy);
+    return &request;
+  }
   const std::int64_t from = message.registration->offset_of(message.buffer.data, note.bytes);
-  batch_.sources.push_back(message.registration->region.slice(0, from, from + bytes));
-  batch_.destinations.push_back(far->slice(0, to, to + bytes));
-  batch_.notes += encode(addressed(note));
-  batch_.bytes += note.bytes;
-  return batch_.requests.emplace_back(&add_request(message.buffer));
+  batch_.add(destination, message.registration->region.slice(0, from, from + bytes), addressed(note));
+  return batched_.emplace_back(&add_request(message.buffer));
+}
+
+bool Sender::should_forward(const Message& message) const {
+  // Like a spool, it pays only over TCP. For a lone message, the copy would only be a delay.
+  const bool is_alone = requests_.empty() && forwarder_.is_idle();
+  return spool_bytes_ > 0 && network_->porters().has_threads() && !message.buffer.is_on_gpu && !is_alone;
 }
 
 void Sender::start_batch_if_due() {
-  const std::size_t earlier = requests_.size() - batch_.requests.size();
-  if (batch_.bytes >= full_batch || (batch_.bytes > 0 && earlier < enough_in_flight)) start_batch();
+  const std::size_t earlier = requests_.size() - batched_.size();
+  if (batch_.bytes() >= full_batch || (batch_.bytes() > 0 && earlier < enough_in_flight)) start_batch();
 }
 
 void Sender::start_batch() {
-  // NCCL's kernel spins until this is done, so it may wait neither for a stream nor for an SM.
-  const Transfer put = network_->context().copy(batch_.destinations, batch_.sources,
-                                                {.notice = batch_.notes, .after = After{}, .max_sms = 0});
-  for (Request* request : std::exchange(batch_, {}).requests) request->put = put;
+  const Transfer put = batch_.start(network_->context());
+  batch_ = {};
+  for (Request* request : std::exchange(batched_, {})) request->put = put;
 }
 
 Request* Sender::send_note(const Message& message, Note note, std::string_view body) {

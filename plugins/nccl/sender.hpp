@@ -3,6 +3,7 @@
 #include <deque>
 
 #include "connection.hpp"
+#include "forwarder.hpp"
 
 namespace peerlane::nccl {
 
@@ -21,22 +22,14 @@ class Sender final : public Connection {
     const Registration* registration;
   };
 
-  /// Messages that will go as one put.
-  struct Batch {
-    std::vector<Request*> requests;
-    std::vector<View> sources;
-    std::vector<View> destinations;
-    std::string notes;
-    std::size_t bytes = 0;
-  };
-
   void advance(Request& request) override;
   void read_mail();
 
   Request* send_where_wanted(const Message& message, const Note& wish);
   Request* run_ahead(const Message& message);
-  /// Adds it to the batch, to go to the note's offset. The note follows it.
+  /// Sends it to the note's offset, with the batch or by the forwarder. The note follows it.
   Request* put(const Message& message, Id share, Note note);
+  bool should_forward(const Message& message) const;
   void start_batch_if_due();
   void start_batch();
   /// For what is done once its note has gone.
@@ -50,6 +43,8 @@ class Sender final : public Connection {
   std::deque<Note> wishes_;
   std::unordered_map<Id, View> opened_;
   Batch batch_;
+  std::vector<Request*> batched_;
+  Forwarder forwarder_;
   bool has_named_route_ = false;
 
   Id spool_ = 0;

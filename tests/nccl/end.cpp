@@ -78,6 +78,8 @@ std::int64_t End::finish() {
   return *bytes;
 }
 
+void End::put_latest_first() { std::ranges::rotate(requests_, requests_.end() - 1); }
+
 void End::check_received(std::int64_t bytes) {
   const std::int64_t message = posted_ - std::ssize(requests_);
   if (is_on_gpu_ && bytes > 0) {

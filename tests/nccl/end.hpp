@@ -28,6 +28,8 @@ class End {
   /// Tests the oldest request once, and gives its size if it is done. It checks a receive's bytes.
   std::optional<std::int64_t> try_to_finish();
   std::int64_t finish();
+  /// Makes the latest send the next to be tested.
+  void put_latest_first();
 
   /// Moves messages of these sizes, with every step in flight. Each receive offers a whole step.
   void stream(const Sizes& sizes);

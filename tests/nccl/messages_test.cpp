@@ -36,7 +36,7 @@ TEST(NcclMessages, GoBothWaysOnManyConnectionsFromManyThreads) {
 }
 
 TEST(NcclMessages, ShortOnesShareAPutAndTheLastIsNotLeftWaiting) {
-  Job job;
+  Job job(Settings{{"PEERLANE_THREADS", "2"}});  // Too few to forward any.
   job.stream(Sizes(201, 128 * kib));
   for (int i = 0; i < 5; ++i) job.receiver.post(mib);
   for (int i = 0; i < 5; ++i) job.sender.post(40 * kib);

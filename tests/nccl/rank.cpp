@@ -32,7 +32,7 @@ std::string lane_under_test() {
 Rank::Rank(const Settings& settings, Network::Side side) {
   Settings all = settings;
   all.insert({{"PEERLANE_LANES", lane_under_test()},
-              {"PEERLANE_THREADS", "2"},
+              {"PEERLANE_THREADS", lane_under_test() == "tcp" ? "8" : "2"},  // Enough for porters.
               {"NCCL_SOCKET_IFNAME", Network::current() != nullptr ? "" : "lo"},
               {"PEERLANE_LISTEN", ""},
               {"NCCL_IB_HCA", ""},
