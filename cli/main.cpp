@@ -1,7 +1,9 @@
 #include <fmt/core.h>
 
+#include <cerrno>
 #include <exception>
 #include <stdexcept>
+#include <system_error>
 
 #include "commands.hpp"
 #include "peerlane/context.hpp"
@@ -42,7 +44,10 @@ int fail(const std::exception& error, int status) {
 
 int main(int argc, char** argv) {
   try {
-    return run(argc, argv);
+    const int status = run(argc, argv);
+    if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)
+      throw std::system_error(errno, std::generic_category(), "the output cannot be written");
+    return status;
   } catch (const std::invalid_argument& error) {
     return fail(error, exit_usage);
   } catch (const std::exception& error) {

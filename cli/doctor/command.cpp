@@ -2,6 +2,7 @@
 #include <cstdlib>
 #include <memory>
 
+#include "api/options.hpp"
 #include "bench/remote_side.hpp"
 #include "commands.hpp"
 #include "doctor/examination.hpp"
@@ -28,6 +29,8 @@ std::string checked_address(const std::string& text) {
 
 void run_doctor(const Settings& settings) {
   if (!(settings.timeout > 0)) throw CLI::ValidationError("--timeout", "it must be more than 0 seconds");
+  // A bad variable would fail every trial, and each would name a cure of its own.
+  detail::resolve({});
   // The findings say what the log of the other processes would.
   setenv("PEERLANE_LOG", "off", /*replace=*/0);
   Progress progress(settings.quiet);

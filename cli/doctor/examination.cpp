@@ -22,7 +22,7 @@ constexpr const char* check_the_path =
 const char* cure_for(Lane lane) {
   switch (lane) {
     case Lane::local:
-      return "see that there is free memory, and that each PEERLANE_ variable is valid";
+      return "see that there is free memory, and that the PEERLANE_ variables suit this machine";
     case Lane::cuda_ipc:
       return "CUDA IPC needs the default compute mode, and WSL or a sandbox may lack it; share memory from "
              "allocate if that works, or else leave cuda_ipc out of PEERLANE_LANES";

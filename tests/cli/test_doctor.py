@@ -36,6 +36,12 @@ def test_without_a_gpu_it_tries_the_other_lanes(host):
         assert findings(report, check)
 
 
+def test_a_bad_variable_is_refused_before_any_trial(host):
+    finished = host.given(PEERLANE_THREADS="abc").run("doctor")
+    assert (finished.returncode, finished.stdout) == (2, "")
+    assert "PEERLANE_THREADS='abc'" in finished.stderr
+
+
 def test_low_limits_are_warnings_with_cures(host):
     def lower_limits():
         resource.setrlimit(resource.RLIMIT_MEMLOCK, (65536, 65536))

@@ -48,3 +48,12 @@ def test_it_prints_nothing_that_would_not_work(peerlane, tmp_path, folder, cause
     finished = command.run("nccl-env")
     assert (finished.returncode, finished.stdout) == (1, "")
     assert cause in finished.stderr
+
+
+def test_output_that_cannot_be_written_is_a_failure(peerlane):
+    with Path("/dev/full").open("w") as full:
+        finished = subprocess.run(
+            [peerlane.path, "nccl-env"], stdout=full, stderr=subprocess.PIPE, text=True, timeout=60
+        )
+    assert finished.returncode == 1
+    assert "cannot be written: No space left" in finished.stderr
