@@ -136,6 +136,8 @@ def test_shares_that_do_not_belong_together(ctx, other, far):
         assemble([ctx.open(token)])
     with pytest.raises(TypeError, match="not of str"):
         assemble([token])
+    with pytest.raises(TypeError, match="even of one"):
+        assemble(ctx.open(token))
     with pytest.raises(TypeError, match="assemble"):
         pull(ctx, {"w": torch.ones(2)}, ctx.open(token))
 

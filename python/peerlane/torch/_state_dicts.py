@@ -37,6 +37,8 @@ def assemble(shares: Iterable[Bundle]) -> dict[str, FarTensor]:
 
     Whatever several of them hold is read from the first.
     """
+    if isinstance(shares, Bundle):
+        raise TypeError("assemble takes a list of shares, even of one: write assemble([share])")
     tensors: dict[str, FarTensor] = {}
     for share in shares:
         if not isinstance(share, Bundle):
