@@ -1,6 +1,6 @@
 """An ordinary PyTorch program, whose NCCL goes through peerlane. Nothing in it names peerlane.
 
-    eval "$(peerlane nccl-env)"
+    vars=$(peerlane nccl-env) && eval "$vars"
     NCCL_DEBUG=INFO torchrun --standalone --nproc-per-node 2 examples/nccl_collectives.py --pose-as-machines
 
 NCCL uses a network only between machines. With --pose-as-machines each rank claims to be one, so that a

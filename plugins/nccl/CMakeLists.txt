@@ -1,5 +1,6 @@
-add_library(peerlane_nccl MODULE connection.cpp environment.cpp forwarder.cpp meeting.cpp network.cpp porters.cpp
-                                 receiver.cpp report.cpp sender.cpp spool.cpp switchboard.cpp tables.cpp trays.cpp)
+add_library(peerlane_nccl MODULE at_exit.cpp connection.cpp environment.cpp forwarder.cpp meeting.cpp network.cpp
+                                 porters.cpp receiver.cpp report.cpp sender.cpp spool.cpp switchboard.cpp tables.cpp
+                                 trays.cpp)
 set_target_properties(peerlane_nccl PROPERTIES OUTPUT_NAME nccl-net-peerlane
                                                LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_link_libraries(peerlane_nccl PRIVATE peerlane_static fmt::fmt)

@@ -74,7 +74,7 @@ void Connection::tell_of_leaving(std::string_view cause) const {
   tell({.kind = Note::Kind::closed}, fmt::format("the other rank has left the connection: {}", cause));
 }
 
-bool Connection::is_copied(const Request& request) {
+bool Connection::help_copy(const Request& request) {
   if (!request.copy->is_copied) network_->porters().lend_a_hand();
   return request.copy->is_copied;
 }

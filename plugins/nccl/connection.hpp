@@ -61,8 +61,8 @@ class Connection {
   /// For any thread.
   void tell_of_leaving(std::string_view cause) const;
 
-  /// Helps with the copies if that one is not done.
-  bool is_copied(const Request& request);
+  /// Makes one of the process's copies, unless the request's own is done. Gives whether that is done now.
+  bool help_copy(const Request& request);
 
   /// Keeps a `closed` to itself.
   std::optional<Mail> next_mail();

@@ -9,10 +9,14 @@ namespace peerlane::nccl {
 /// is done, and has only eight, so waiting for each to arrive would cost it a round trip for every eight.
 class Forwarder {
  public:
-  /// Is told of the first put that fails, on any thread.
-  using Alarm = std::function<void(std::string_view cause)>;
+  /// Is told how the puts end, on any thread, since NCCL may never call again.
+  struct Observer {
+    std::function<void(const Transfer& put)> on_arrival;
+    /// Only for the first.
+    std::function<void(std::string_view cause)> on_failure;
+  };
 
-  Forwarder(Network& network, Alarm alarm) : network_(network), alarm_(std::move(alarm)) {}
+  Forwarder(Network& network, Observer observer) : network_(network), observer_(std::move(observer)) {}
   Forwarder(const Forwarder&) = delete;
   Forwarder& operator=(const Forwarder&) = delete;
   ~Forwarder() { drain(); }
@@ -21,7 +25,7 @@ class Forwarder {
   Porters::Ticket forward(const View& destination, const std::byte* source, const Note& note);
 
   /// Waits until all that it was given has arrived, or has failed.
-  void drain();
+  void drain(TimeLimit limit = {});
 
   bool is_idle() const { return unfinished_ == 0; }
   void throw_if_failed() const;
@@ -32,11 +36,13 @@ class Forwarder {
     std::vector<Trays::Loan> trays;
   };
 
+  void note_failure(const std::exception_ptr& failure);
+  /// Once the lock is gone, this may be destroyed, unless it has unfinished messages.
   void start_if_due(std::unique_lock<std::mutex> lock);
-  void finish(Load& load, const std::exception_ptr& failure);
+  void finish(Load& load);
 
   Network& network_;
-  const Alarm alarm_;
+  const Observer observer_;
   /// Messages, from `forward` until they have arrived or failed.
   std::atomic<std::size_t> unfinished_ = 0;
 

@@ -102,6 +102,7 @@ Region Network::hold(const Buffer& buffer) {
 }
 
 void Network::release(const Buffer& buffer) {
+  // NCCL frees it next, even if it has given up on requests that are being copied.
   porters_.catch_up();
   std::unique_lock lock(mutex_);
   if (--held_.at(buffer).holders > 0) return;

@@ -59,13 +59,14 @@ Request* Receiver::receive(void* data, std::size_t bytes, const Registration* re
 
 void Receiver::advance(Request& request) {
   read_mail();
-  unpack_what_has_come();
   while (!request.is_done) {
+    unpack_what_has_come();
     // What came before the sender left is still received.
     if (unpacked_ == completed_) return throw_if_closed();
     Request& next = *waiting_.front();
-    if (next.copy && !is_copied(next)) return;
-    spool_freed_ = std::max(spool_freed_, arrived_.extract(completed_).mapped().note.spool_position);
+    if (next.copy && !help_copy(next)) return;
+    spool_freed_ = std::max(spool_freed_, arrived_.at(completed_).note.spool_position);
+    arrived_.erase(completed_);
     next.is_done = true;
     waiting_.pop_front();
     ++completed_;
@@ -83,7 +84,10 @@ void Receiver::unpack_what_has_come() {
   for (; unpacked_ - completed_ < waiting_.size(); ++unpacked_) {
     const auto mail = arrived_.find(unpacked_);
     if (mail == arrived_.end()) return;
-    unpack(*waiting_[unpacked_ - completed_], mail->second);
+    Request& request = *waiting_[unpacked_ - completed_];
+    // One that does not fit fails only when its turn comes.
+    if (unpacked_ > completed_ && mail->second.note.bytes > request.buffer.bytes) return;
+    unpack(request, mail->second);
   }
 }
 

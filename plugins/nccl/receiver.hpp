@@ -29,6 +29,7 @@ class Receiver final : public Connection {
   void tell_with_room(Note note);
 
   std::uint64_t completed_ = 0;
+  /// The messages that are in their receives, or with the porters.
   std::uint64_t unpacked_ = 0;
   /// The receives from `completed_` on.
   std::deque<Request*> waiting_;

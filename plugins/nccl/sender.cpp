@@ -36,7 +36,8 @@ std::string_view text_of(const Buffer& buffer) {
 
 Sender::Sender(std::shared_ptr<Network> network, const Peer& peer, Id listener)
     : Connection(std::move(network), peer, listener),
-      forwarder_(*network_, [this](std::string_view cause) { tell_of_leaving(cause); }) {
+      forwarder_(*network_, {.on_arrival = [this](const Transfer& put) { name_route(put); },
+                             .on_failure = [this](std::string_view cause) { tell_of_leaving(cause); }}) {
   if (const auto failure = tell({.kind = Kind::hello})) std::rethrow_exception(failure);
 }
 
@@ -44,12 +45,7 @@ Sender::~Sender() {
   for (const Request& request : requests_) {
     if (request.put) guarded([&] { request.put->cancel(network_->patience()); });
   }
-  forwarder_.drain();
-  try {
-    // Sends count as done while their notes are on the way, and the process may exit next.
-    peer_.flush(network_->patience());
-  } catch (const Error&) {  // Other connections' failures show here too, and they report their own.
-  }
+  await_arrivals();
   // The receiver may have accepted unheard.
   guarded([this] { read_mail(); });
   hang_up("it has closed its communicator");
@@ -75,15 +71,15 @@ Request* Sender::send(void* data, std::size_t bytes, const Registration* registr
 void Sender::advance(Request& request) {
   start_batch_if_due();
   if (request.copy) {
-    request.is_done = is_copied(request);
+    forwarder_.throw_if_failed();
+    request.is_done = help_copy(request);
     return;
   }
   if (!request.put) start_batch();
   if (!request.put->done()) return;
   if (const auto failure = request.put->error()) std::rethrow_exception(failure);
   request.is_done = true;
-  if (!std::exchange(has_named_route_, true))
-    inform(fmt::format("a connection to peer {} takes {}", peer_.id(), to_string(request.put->route())));
+  name_route(*request.put);
 }
 
 void Sender::read_mail() {
@@ -143,22 +139,22 @@ Request* Sender::put(const Message& message, Id share, Note note) {
   const auto bytes = static_cast<std::int64_t>(note.bytes);
   const auto to = static_cast<std::int64_t>(note.offset);
   const View destination = far->slice(0, to, to + bytes);
-  if (Porters::Ticket copy = should_forward(message)
-                                 ? forwarder_.forward(destination, message.buffer.data, addressed(note))
-                                 : nullptr) {
-    Request& request = add_request(message.buffer);
-    request.copy = std::move(copy);
-    return &request;
-  }
+  if (Request* request = try_to_forward(message, destination, note)) return request;
   const std::int64_t from = message.registration->offset_of(message.buffer.data, note.bytes);
   batch_.add(destination, message.registration->region.slice(0, from, from + bytes), addressed(note));
   return batched_.emplace_back(&add_request(message.buffer));
 }
 
-bool Sender::should_forward(const Message& message) const {
-  // Like a spool, it pays only over TCP. For a lone message, the copy would only be a delay.
-  const bool is_alone = requests_.empty() && forwarder_.is_idle();
-  return spool_bytes_ > 0 && network_->porters().has_threads() && !message.buffer.is_on_gpu && !is_alone;
+Request* Sender::try_to_forward(const Message& message, const View& destination, const Note& note) {
+  // Like a spool, it pays only over TCP.
+  if (spool_bytes_ == 0 || message.buffer.is_on_gpu || !network_->porters().has_threads()) return nullptr;
+  // For a lone message, the copy would only be a delay.
+  if (requests_.empty() && forwarder_.is_idle()) return nullptr;
+  Porters::Ticket copy = forwarder_.forward(destination, message.buffer.data, addressed(note));
+  if (!copy) return nullptr;
+  Request& request = add_request(message.buffer);
+  request.copy = std::move(copy);
+  return &request;
 }
 
 void Sender::start_batch_if_due() {
@@ -179,6 +175,19 @@ Request* Sender::send_note(const Message& message, Note note, std::string_view b
   Request& request = add_request(message.buffer);
   request.is_done = true;
   return &request;
+}
+
+void Sender::name_route(const Transfer& put) {
+  if (!has_named_route_.exchange(true))
+    inform(fmt::format("a connection to peer {} takes {}", peer_.id(), to_string(put.route())));
+}
+
+void Sender::await_arrivals() {
+  forwarder_.drain(network_->patience());
+  try {
+    peer_.flush(network_->patience());
+  } catch (const Error&) {  // Other connections' failures show here too, and they report their own.
+  }
 }
 
 const View* Sender::far_memory(Id share) {

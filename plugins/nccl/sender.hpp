@@ -2,6 +2,7 @@
 
 #include <deque>
 
+#include "at_exit.hpp"
 #include "connection.hpp"
 #include "forwarder.hpp"
 
@@ -29,11 +30,17 @@ class Sender final : public Connection {
   Request* run_ahead(const Message& message);
   /// Sends it to the note's offset, with the batch or by the forwarder. The note follows it.
   Request* put(const Message& message, Id share, Note note);
-  bool should_forward(const Message& message) const;
+  /// Null if it should go from where it is.
+  Request* try_to_forward(const Message& message, const View& destination, const Note& note);
   void start_batch_if_due();
   void start_batch();
   /// For what is done once its note has gone.
   Request* send_note(const Message& message, Note note, std::string_view body);
+
+  // These two are for any thread.
+  void name_route(const Transfer& put);
+  /// Sends count as done while they are on the way, and the process may exit next.
+  void await_arrivals();
 
   /// Null while it is being opened.
   const View* far_memory(Id share);
@@ -44,13 +51,15 @@ class Sender final : public Connection {
   std::unordered_map<Id, View> opened_;
   Batch batch_;
   std::vector<Request*> batched_;
+  std::atomic<bool> has_named_route_ = false;
   Forwarder forwarder_;
-  bool has_named_route_ = false;
 
   Id spool_ = 0;
   std::uint64_t spool_bytes_ = 0;
   std::uint64_t spool_filled_ = 0;
   std::uint64_t spool_freed_ = 0;
+
+  AtExit at_exit_{[this] { await_arrivals(); }};  // Last, so that it ends first.
 };
 
 }  // namespace peerlane::nccl

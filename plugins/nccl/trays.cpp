@@ -1,10 +1,15 @@
 #include "trays.hpp"
 
+#include <utility>
+
+#include "report.hpp"
+
 namespace peerlane::nccl {
 
 Trays::Loan Trays::lend() {
   std::unique_lock lock(mutex_);
-  if (all_.empty()) stock();
+  // Sends do without them, so a failure is only logged.
+  if (!std::exchange(is_stocked_, true)) guarded([this] { stock(); });
   if (free_.empty()) return nullptr;
   const Tray* tray = free_.back();
   free_.pop_back();

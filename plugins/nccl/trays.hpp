@@ -23,7 +23,7 @@ class Trays {
 
   explicit Trays(Context& context) : context_(context) {}
 
-  /// Null if all are in use.
+  /// Null if all are in use, or there is no memory for any.
   Loan lend();
 
  private:
@@ -31,6 +31,7 @@ class Trays {
 
   Context& context_;
   std::mutex mutex_;
+  bool is_stocked_ = false;
   std::vector<Tray> all_;
   /// The latest to come back goes out first, so that only as many are ever touched as are needed at once.
   std::vector<const Tray*> free_;

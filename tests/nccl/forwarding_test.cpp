@@ -87,6 +87,24 @@ TEST_F(NcclForwarding, ClosingWaitsForWhatIsOnItsWay) {
   receive(20, step);
 }
 
+TEST_F(NcclForwarding, SoDoesAnExit) {
+  freeze_receiver();
+  send(20);
+  std::future<void> exited =
+      std::async(std::launch::async, [&] { EXPECT_ANY_THROW(job->sender.call([] { std::exit(0); })); });
+  EXPECT_EQ(exited.wait_for(200ms), std::future_status::timeout);
+  job->receiver.thaw();
+  exited.get();
+  job->sender.kill();
+  receive(20, step);
+}
+
+TEST_F(NcclForwarding, NamesItsRoute) {
+  send(1);
+  job->sender.close();
+  EXPECT_THAT(job->sender.log(), testing::HasSubstr(" takes tcp"));
+}
+
 void refuse_new_connections() {
   for (int fd = 0; fd < 1024; ++fd) {
     int listens = 0;
@@ -98,10 +116,12 @@ void refuse_new_connections() {
 
 TEST_F(NcclForwarding, AFailureReachesTheReceiverAtOnceAndTheSendersNextCall) {
   for (Rank* rank : {&job->sender, &job->receiver}) rank->call([] { refuse_new_connections(); });
-  send(1);
+  // A second errand wakes a porter, so they go without a test.
+  for (int i = 0; i < 2; ++i) post_next();
   job->receiver.post(mib);
   EXPECT_TRUE(gives(Result::remote, "no tcp link", [&] { job->receiver.finish(); }));
   EXPECT_TRUE(gives(Result::system, "no tcp link", [&] { job->sender.post(step); }));
+  EXPECT_TRUE(gives(Result::system, "no tcp link", [&] { job->sender.finish(); }));
 }
 
 }  // namespace

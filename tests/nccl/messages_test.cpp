@@ -169,8 +169,11 @@ TEST(NcclBadInput, AMessageLongerThanItsReceiveIsAnErrorAndWritesNothing) {
 TEST(NcclBadInput, SoIsOneThatRanAhead) {
   if (lane_under_test() != "tcp") GTEST_SKIP() << "only tcp has a spool";
   Job job;
-  job.sender.post(1001);
-  job.receiver.post(1000);
+  for (const std::int64_t bytes : {1000, 1001}) {
+    job.sender.post(bytes);
+    job.receiver.post(1000);
+  }
+  EXPECT_EQ(job.receiver.finish(), 1000);
   EXPECT_TRUE(gives(Result::usage, "does not fit into its receive of 1000", [&] { job.receiver.finish(); }));
 }
 
