@@ -187,8 +187,8 @@ TEST_P(MessageShuttle, LeavesAnotherStreamsCaptureIntact) {
   warm_up();
   const gpu::Stream captured;
   std::vector<Posted> transfers;
+  far().hold();  // So that the receive has to queue a wait too.
   const gpu::Graph graph(captured, [&] {
-    far().hold();  // So that the receive has to queue a wait too.
     transfers = exchange(slot(0, small));
     far().release();
     transfers.push_back(near().send(slot(1, small), on_stream));
