@@ -1,11 +1,11 @@
 // Sends that are done once they have been copied, and go on without NCCL.
 
 #include <gmock/gmock.h>
-#include <sys/socket.h>
 
 #include <future>
 
 #include "nccl/rank.hpp"
+#include "support/connections.hpp"
 
 namespace peerlane::test {
 namespace {
@@ -103,15 +103,6 @@ TEST_F(NcclForwarding, NamesItsRoute) {
   send(1);
   job->sender.close();
   EXPECT_THAT(job->sender.log(), testing::HasSubstr(" takes tcp"));
-}
-
-void refuse_new_connections() {
-  for (int fd = 0; fd < 1024; ++fd) {
-    int listens = 0;
-    socklen_t size = sizeof listens;
-    if (getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listens, &size) == 0 && listens != 0)
-      shutdown(fd, SHUT_RD);
-  }
 }
 
 TEST_F(NcclForwarding, AFailureReachesTheReceiverAtOnceAndTheSendersNextCall) {

@@ -29,9 +29,14 @@ bool is_connection(const os::Fd& socket) {
   return is_of_a_context(far) || is_of_a_context(name_from(getsockname, socket));
 }
 
-}  // namespace
+bool is_listener(const os::Fd& socket) {
+  int listens = 0;
+  socklen_t size = sizeof listens;
+  return getsockopt(socket.get(), SOL_SOCKET, SO_ACCEPTCONN, &listens, &size) == 0 && listens != 0;
+}
 
-std::vector<os::Fd> connections() {
+/// Duplicates of those that this process opened itself.
+std::vector<os::Fd> own_sockets(bool (*is_wanted)(const os::Fd&)) {
   std::vector<int> numbers;
   for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd"))
     numbers.push_back(std::stoi(entry.path().filename()));
@@ -43,10 +48,14 @@ std::vector<os::Fd> connections() {
     if (::syscall(SYS_fcntl, number, F_GETFD) != FD_CLOEXEC) continue;
     // Its owner may close it at any time, which does no harm here, but ThreadSanitizer would report.
     os::Fd duplicate(static_cast<int>(::syscall(SYS_fcntl, number, F_DUPFD_CLOEXEC, beyond_all)));
-    if (duplicate && is_connection(duplicate)) found.push_back(std::move(duplicate));
+    if (duplicate && is_wanted(duplicate)) found.push_back(std::move(duplicate));
   }
   return found;
 }
+
+}  // namespace
+
+std::vector<os::Fd> connections() { return own_sockets(is_connection); }
 
 void reset(const os::Fd& connection) {
   // This makes TCP send a reset and discard what it holds. A Unix socket refuses it.
@@ -56,6 +65,10 @@ void reset(const os::Fd& connection) {
 
 void reset_all_connections() {
   for (const os::Fd& connection : connections()) reset(connection);
+}
+
+void refuse_new_connections() {
+  for (const os::Fd& listener : own_sockets(is_listener)) ::shutdown(listener.get(), SHUT_RD);
 }
 
 }  // namespace peerlane::test

@@ -15,4 +15,7 @@ void reset(const os::Fd& connection);
 
 void reset_all_connections();
 
+/// Shuts the sockets on which this process listens. Its connections stay.
+void refuse_new_connections();
+
 }  // namespace peerlane::test
